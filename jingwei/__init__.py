@@ -1,0 +1,1 @@
+"""Bounded, durable agents for small and local language models, on Temporal."""

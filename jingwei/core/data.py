@@ -1,0 +1,42 @@
+"""The base of every record, and the few operations on JSON and text that all layers share."""
+
+import hashlib
+import json
+import re
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Any]
+
+KIB = 1024
+MIB = 1024 * KIB
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Frozen(BaseModel):
+    """An immutable record. Its errors never quote the input, which may be sensitive."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+
+def dumps(value: Json) -> str:
+    """Compact JSON that keeps key order and does not escape non-ASCII text."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def digest(*values: Json) -> str:
+    """A fingerprint of JSON values that ignores key order."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def clip(text: str, size: int) -> str:
+    """The longest start of `text` that fits in `size` bytes of UTF-8."""
+    return text[:size].encode()[:size].decode(errors="ignore")
