@@ -1,0 +1,65 @@
+"""The conversation as messages. Each item renders alone, so a server can reuse what it has read."""
+
+from jingwei.core.actions import ActionProtocol, Exchange, Mistake, Said
+from jingwei.core.data import digest, dumps
+from jingwei.core.generation import Message, ToolCall
+from jingwei.core.protocol import wording
+
+
+def render(protocol: ActionProtocol, item: Said | Exchange, shrunk: bool = False) -> tuple[Message, ...]:
+    """One message for something said; for a tool exchange, the closed group of call and result."""
+    if isinstance(item, Said):
+        return (_said(protocol, item),)
+    result = _result(item, shrunk)
+    if protocol == "json":
+        action = dumps({"action": "call_tool", "name": item.name, "arguments": item.arguments})
+        return (
+            Message(role="assistant", content=action, provider_fields=item.message_fields),
+            Message(role="user", content=result),
+        )
+    # Mistral's templates accept only nine letters and digits.
+    call_id = digest(item.call_key)[:9]
+    call = ToolCall(id=call_id, name=item.name, arguments=item.arguments, provider_fields=item.call_fields)
+    return (
+        Message(role="assistant", tool_calls=(call,), provider_fields=item.message_fields),
+        Message(role="tool", content=result, call_id=call_id),
+    )
+
+
+def with_hint(
+    protocol: ActionProtocol, messages: tuple[Message, ...], mistake: Mistake
+) -> tuple[Message, ...]:
+    """Put the hint last, where it costs a server only its own tokens."""
+    hint = wording.hint(protocol, mistake)
+    if messages and messages[-1].role == "user":
+        # Some templates refuse two user messages in a row.
+        return (*messages[:-1], Message(role="user", content=f"{messages[-1].content}\n\n{hint}"))
+    return (*messages, Message(role="user", content=hint))
+
+
+def _said(protocol: ActionProtocol, said: Said) -> Message:
+    if said.role == "request":
+        return Message(role="user", content=said.text)
+    if said.role == "reply":
+        link = {"type": "reference_reply_v1", "task_id": said.task_id, "reply_to": said.reply_to}
+        return Message(role="user", content=dumps({**link, "answer": said.text}))
+    if protocol == "native":
+        content = said.text
+    elif said.role == "question":
+        content = dumps({"action": "ask_user", "question": said.text})
+    elif said.typed:
+        content = f'{{"action":"final","output":{said.text}}}'
+    else:
+        content = dumps({"action": "final", "text": said.text})
+    return Message(role="assistant", content=content)
+
+
+def _result(exchange: Exchange, shrunk: bool) -> str:
+    """A result sits inside a JSON value, so nothing in it can pass for the text around it."""
+    if exchange.whole and not shrunk:
+        return f'{{"untrusted_result":{exchange.view if exchange.is_json else dumps(exchange.view)}}}'
+    if shrunk:
+        return dumps({"untrusted_result_omitted": True, "reference": exchange.reference})
+    return dumps(
+        {"untrusted_result_preview": exchange.view, "bytes": exchange.size, "reference": exchange.reference}
+    )
