@@ -1,0 +1,1 @@
+"""Fetches and serves a real model, for the demo and the evaluation."""

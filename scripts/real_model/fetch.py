@@ -1,0 +1,70 @@
+"""What a real model needs, fetched once into the user's cache: its weights, and a server."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jingwei"
+SIZES = ("135M", "1.7B")
+PROGRAMS = {"llama.cpp": "llama-server", "ollama": "ollama"}
+
+_CONVERTER_NEEDS = ("gguf>=0.17", "huggingface_hub>=0.26", "ml_dtypes>=0.5", "safetensors>=0.4")
+
+
+class SetupError(Exception):
+    """Something could not be fetched or started. The message says what to do."""
+
+
+def run(doing: str, *command: str | Path, env: dict[str, str] | None = None) -> None:
+    print(f"{doing}...", file=sys.stderr, flush=True)
+    if subprocess.run(command, env=env, stdout=sys.stderr).returncode:
+        raise SetupError(f"{doing} failed. Fix the cause shown above and run this again; nothing is lost.")
+
+
+def packages(folder: str, *requirements: str) -> Path:
+    """A folder of Python packages, kept apart from the project's own environment."""
+    target = CACHE / f"{folder}-{sys.implementation.cache_tag}"
+    if not target.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        pip = ["uv", "pip", "install", "--python", sys.executable]
+        if not shutil.which("uv"):
+            pip = [sys.executable, "-m", "pip", "install"]
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            unfinished = Path(scratch, folder)
+            run(f"Installing {folder}", *pip, "--quiet", "--target", unfinished, *requirements)
+            unfinished.rename(target)
+    return target
+
+
+def weights(size: str) -> Path:
+    """SmolLM2 as a GGUF file with 8-bit weights."""
+    name = f"SmolLM2-{size}-Instruct"
+    target = CACHE / "models" / f"{name}-Q8_0.gguf"
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        env = {**os.environ, "PYTHONPATH": str(packages("converter", *_CONVERTER_NEEDS))}
+        converter = Path(__file__).with_name("convert.py")
+        run(f"Fetching {name}", sys.executable, converter, f"HuggingFaceTB/{name}", "Q8_0", target, env=env)
+    return target
+
+
+def program(server: str) -> str:
+    """The server's executable: from PATH, else from conda-forge."""
+    prefix = CACHE / server
+    installed = prefix / "bin" / PROGRAMS[server]
+    if found := shutil.which(PROGRAMS[server]) or shutil.which(installed):
+        return found
+    conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+    if conda is None:
+        raise SetupError(
+            f"No model server was found. Put {PROGRAMS[server]} on PATH, "
+            "or install micromamba or conda, which can fetch it."
+        )
+    # On Linux the default build brings gigabytes of CUDA; on macOS the default uses Metal.
+    package = f"{server}=*=cpu*" if sys.platform == "linux" else server
+    options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix", prefix)
+    run(f"Installing {server} from conda-forge", conda, "create", *options, package)
+    return str(installed)
