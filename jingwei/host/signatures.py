@@ -1,0 +1,198 @@
+"""Read a Python function as a tool: its JSON Schema, its description, and how to hand it arguments."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from referencing.jsonschema import DRAFT202012
+
+from jingwei.core.data import JsonObject, dumps
+from jingwei.core.errors import ConfigError
+from jingwei.host.calling import call, innermost, is_async
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Which call this is. A tool gets it through a parameter of this type, which the model never sees."""
+
+    call_key: str
+    """The same for every attempt at one call: use it as an idempotency key."""
+    attempt: int
+    """Counted from 1."""
+    session_id: str
+    task_id: str
+    turn_id: str
+    agent: str
+    tool: str
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What the host passed with the Turn."""
+
+
+async def call_hook(hook: Callable[..., Any], *args: Any) -> Any:
+    """Call `hook` with as many of the leading `args` as it takes. A sync hook runs in a thread."""
+    kinds = [parameter.kind for parameter in _parameters(hook)]
+    if Parameter.VAR_POSITIONAL not in kinds:
+        args = args[: sum(kind in _POSITIONAL for kind in kinds)]
+    return await call(partial(hook, *args), threaded=not is_async(hook))
+
+
+class Signature:
+    """How to call a function whose schema the host wrote: the arguments go in as keywords, unchanged."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._contexts = [p.name for p in _parameters(function) if _is_context(function, p)]
+
+    def problem(self, arguments: JsonObject) -> str | None:
+        return None
+
+    def invoke(self, arguments: JsonObject, context: ToolContext) -> Any:
+        return self.function(**arguments | dict.fromkeys(self._contexts, context))
+
+
+class TypedSignature(Signature):
+    """The schema and description that a function's type hints and docstring give."""
+
+    def __init__(self, tool: str, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # What a partial fixes is the host's choice, so the model must not be able to override it.
+        fixed = function.keywords if isinstance(function, partial) else {}
+        self._parameters = [p for p in _parameters(function) if p.name not in fixed]
+        visible = [p for p in self._parameters if p.name not in self._contexts]
+        try:
+            self._model, self.schema = _model_and_schema(function, visible)
+        except Exception as error:
+            raise _blame(tool, function, visible, error) from error
+        self.description, notes = _documentation(function)
+        for name, part in self.schema["properties"].items():
+            if notes.get(name):
+                part.setdefault("description", notes[name])
+
+    def problem(self, arguments: JsonObject) -> str | None:
+        try:
+            self._model.model_validate_json(dumps(arguments))
+        except ValidationError as error:
+            # A validator's message may quote the value, and a location may hold a key that the model chose.
+            first = error.errors()[0]
+            known = {name for part in _parts(self.schema) for name in part.get("properties", ())}
+            path = ".".join(str(step) for step in first["loc"] if step in known)
+            return f"{path or 'the input'} is not valid ({first['type'].replace('_', ' ')})"
+        return None
+
+    def invoke(self, arguments: JsonObject, context: ToolContext) -> Any:
+        parsed = self._model.model_validate_json(dumps(arguments))
+        values: dict[str, Any] = {}
+        for parameter in self._parameters:
+            key = _field_name(parameter)
+            if parameter.name in self._contexts:
+                values[parameter.name] = context
+            elif key in parsed.model_fields_set or not _has_plain_default(parameter):
+                values[parameter.name] = getattr(parsed, key)
+            else:  # the function's own object, where pydantic would give a copy
+                values[parameter.name] = parameter.default
+        leading = [values.pop(p.name) for p in self._parameters if p.kind is Parameter.POSITIONAL_ONLY]
+        return self.function(*leading, **values)
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+
+def _model_and_schema(
+    function: Callable[..., Any], parameters: list[Parameter]
+) -> tuple[type[BaseModel], JsonObject]:
+    fields: dict[str, Any] = {}
+    for parameter in parameters:
+        if parameter.kind in _VARIADIC:
+            raise TypeError("it takes any number of values")
+        if parameter.annotation is Parameter.empty:
+            raise TypeError("it has no type hint")
+        hint = Annotated[_hint(function, parameter), Field(alias=parameter.name)]  # type: ignore[valid-type]
+        default = parameter.default
+        fields[_field_name(parameter)] = hint if default is Parameter.empty else (hint, default)
+    config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    model = create_model("Arguments", __config__=config, **fields)
+    schema = model.model_json_schema(schema_generator=_Generator)
+    for part in _parts(schema):
+        part.pop("title", None)
+        part.pop("discriminator", None)
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return model, schema
+
+
+def _blame(
+    tool: str, function: Callable[..., Any], parameters: list[Parameter], error: Exception
+) -> ConfigError:
+    """pydantic does not say which field it failed on, so try each alone."""
+    subject = "the signature"
+    for parameter in parameters:
+        try:
+            _model_and_schema(function, [parameter])
+        except Exception as own:
+            subject, error = f"parameter {parameter.name!r}", own
+            break
+    cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+    return ConfigError(
+        f"Tool {tool!r}: {subject} has no JSON Schema: {cause}. Give it a type that JSON can hold, "
+        "or fix its value with functools.partial. For a method, use tool(instance.method)."
+    )
+
+
+def _field_name(parameter: Parameter) -> str:
+    """A parameter may be called `schema` or `_id`, which a pydantic field may not."""
+    return f"argument_{parameter.name}"
+
+
+def _has_plain_default(parameter: Parameter) -> bool:
+    return parameter.default is not Parameter.empty and not isinstance(parameter.default, FieldInfo)
+
+
+def _parts(schema: Any) -> Iterator[JsonObject]:
+    if isinstance(schema, dict):
+        yield schema
+        for part in DRAFT202012.subresources_of(schema):
+            yield from _parts(part)
+
+
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # some built-ins, such as bool, publish no signature
+        return [Parameter("value", Parameter.POSITIONAL_ONLY)]
+
+
+def _hint(function: Callable[..., Any], parameter: Parameter) -> Any:
+    """Resolve one annotation alone, so that another which exists only for type checkers does no harm."""
+    source = inspect.unwrap(innermost(function))
+    names = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, {"ToolContext": ToolContext, **names}, include_extras=True)["hint"]
+
+
+def _is_context(function: Callable[..., Any], parameter: Parameter) -> bool:
+    try:
+        hint = _hint(function, parameter)
+    except Exception:  # reported later, if a schema is needed for it
+        return False
+    if get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
+    return hint in (ToolContext, ToolContext | None)
+
+
+def _documentation(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    parsed = docstring_parser.parse(inspect.getdoc(innermost(function)) or "")
+    notes = {note.arg_name: " ".join((note.description or "").split()) for note in parsed.params}
+    return (parsed.description or "").strip(), notes

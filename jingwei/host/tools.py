@@ -1,0 +1,237 @@
+"""Tools: what the model may ask for, and the terms on which the host lets it run."""
+
+import asyncio
+import copy
+import inspect
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+    runtime_checkable,
+)
+
+from jingwei.core.data import MIB, JsonObject
+from jingwei.core.errors import ConfigError
+from jingwei.core.generation import ToolDefinition
+from jingwei.core.schema import compile_schema
+from jingwei.host.calling import Uncancellable, call, innermost, is_async
+from jingwei.host.results import encode_result
+from jingwei.host.signatures import Signature, ToolContext, TypedSignature
+
+__all__ = ["Effect", "FunctionTool", "Tool", "ToolContext", "Toolset", "encode_result", "tool"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Effect = Literal["read_only", "idempotent", "write"]
+Hook = Callable[..., Any]
+"""Called as `hook(arguments, context)` or `hook(arguments)`, sync or async."""
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NAME_RULE = "1 to 64 ASCII letters, digits, '_' or '-'"
+
+
+class Terms(TypedDict, total=False):
+    """The options of `Tool` other than its effect."""
+
+    timeout: float
+    approval: bool | Hook
+    guards: Sequence[Hook]
+    reconcile: Hook | None
+    pool: str | None
+    groups: Sequence[str]
+    max_output: int
+    retries: int
+    repeat_limit: int | None
+
+
+class Options(Terms, total=False):
+    effect: Effect
+
+
+class Tool:
+    """A tool from a JSON Schema and a callable, which gets the arguments as keywords."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        description: str = "",
+        parameters: JsonObject,
+        run: Callable[..., Any],
+        effect: Effect = "write",
+        timeout: float = 60,
+        approval: bool | Hook = False,
+        guards: Sequence[Hook] = (),
+        reconcile: Hook | None = None,
+        pool: str | None = None,
+        groups: Sequence[str] = (),
+        max_output: int = 4 * MIB,
+        retries: int = 2,
+        repeat_limit: int | None = None,
+    ) -> None:
+        self.name = name
+        self.description = description
+        self.run = run
+        self.effect: Effect = effect
+        self.timeout = timeout
+        self.approval = approval
+        self.guards: tuple[Hook, ...] = _several(guards)
+        self.reconcile = reconcile
+        self.pool = pool
+        self.groups: tuple[str, ...] = _several(groups)
+        self.max_output = max_output
+        self.retries = retries
+        self.repeat_limit = repeat_limit
+        self._check_options()
+        self.parameters = self._checked_schema(parameters)
+        self.definition = ToolDefinition(name=name, description=description, parameters=self.parameters)
+        self.interruptible = is_async(run)
+        """Whether cancelling the future from `start` stops the body."""
+        self._signature = Signature(run)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, effect={self.effect!r})"
+
+    def problem(self, arguments: JsonObject) -> str | None:
+        """Why arguments that fit the schema still do not fit the function's types. It quotes no value."""
+        return self._signature.problem(arguments)
+
+    def start(self, arguments: JsonObject, context: ToolContext) -> asyncio.Future[Any]:
+        """Start the body. The future is done only once the body has exited.
+
+        Unless the tool is interruptible, the future refuses to be cancelled. To stop waiting for it,
+        use `asyncio.wait` with a timeout.
+        """
+        body = partial(self._signature.invoke, copy.deepcopy(arguments), context)
+        task = asyncio.create_task(call(body, threaded=not is_async(self.run)), name=f"tool {self.name}")
+        return task if self.interruptible else Uncancellable(task)
+
+    def _check_options(self) -> None:
+        rules = {
+            "name": (_is_name(self.name), _NAME_RULE),
+            "description": (isinstance(self.description, str), "text"),
+            "run": (_is_function(self.run), "a function that returns its result, not a generator"),
+            "effect": (self.effect in get_args(Effect), "'read_only', 'idempotent' or 'write'"),
+            "timeout": (is_duration(self.timeout), "a finite number of seconds above 0"),
+            "approval": (isinstance(self.approval, bool) or callable(self.approval), "a bool or a function"),
+            "guards": (all(map(callable, self.guards)), "functions"),
+            "reconcile": (self.reconcile is None or callable(self.reconcile), "a function"),
+            "pool": (self.pool is None or _is_name(self.pool), _NAME_RULE),
+            "groups": (all(isinstance(group, str) and group for group in self.groups), "names"),
+            "max_output": (_within(self.max_output, 1, math.inf), "a whole number of bytes above 0"),
+            "retries": (_within(self.retries, 0, 16), "a whole number from 0 to 16"),
+            "repeat_limit": (
+                self.repeat_limit is None or _within(self.repeat_limit, 2, 1024),
+                "a whole number from 2 to 1024",
+            ),
+        }
+        for option, (holds, rule) in rules.items():
+            if not holds:
+                given = getattr(self, option)
+                raise ConfigError(f"Tool {self.name!r}: {option} must be {rule}; got {given!r}.")
+
+    def _checked_schema(self, parameters: JsonObject) -> JsonObject:
+        if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
+            raise ConfigError(f'Tool {self.name!r}: parameters must be a JSON Schema with "type": "object".')
+        schema = {"type": "object", **copy.deepcopy(parameters)}
+        try:
+            compile_schema(schema)
+        except ConfigError as error:
+            raise ConfigError(f"Tool {self.name!r}: parameters: {error}") from None
+        return schema
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool made by `@tool`. Calling it calls the function directly, with none of the tool's checks."""
+
+    def __init__(
+        self, function: Callable[P, R], name: str | None, description: str | None, options: Options
+    ) -> None:
+        if not callable(function):
+            raise ConfigError(f"tool() takes a function; got {function!r}. To name one, use @tool(name=...).")
+        source = innermost(function)
+        if name is None:
+            name = getattr(source, "__name__", type(source).__name__)
+        signature = TypedSignature(name, function)
+        if description is None:
+            description = signature.description
+        super().__init__(name, description=description, parameters=signature.schema, run=function, **options)
+        self._signature = signature
+        self.__wrapped__ = function
+        self.__name__ = name
+        self.__doc__ = source.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> FunctionTool[P, R] | Callable[[Callable[P, R]], FunctionTool[P, R]]:
+    """Make a tool of a function, from its type hints and docstring. The options are those of `Tool`."""
+
+    def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
+        return FunctionTool(function, name, description, options)
+
+    return decorate if function is None else decorate(function)
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that exist only while something is open. A worker opens each of its toolsets as it starts."""
+
+    pool: str | None
+
+    def open(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def _within(value: Any, low: float, high: float) -> bool:
+    return type(value) is int and low <= value <= high
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and _NAME.fullmatch(value) is not None
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not (inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value))
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    """One item stands for a list of one, so that a group's name is not read as its letters."""
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)

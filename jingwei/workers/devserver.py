@@ -1,0 +1,164 @@
+"""Temporal's development server, with its state in a folder, for as long as a `with` block lasts."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from jingwei.core.data import dumps
+from jingwei.core.errors import ConfigError, Refused, Unavailable
+from jingwei.workers.temporal_cli import NO_VERSION_CHECK, find_temporal
+
+_HOST = "127.0.0.1"
+_START_SECONDS = 60
+_TUNING = ("system.enableActivityEagerExecution=true", "history.transferProcessorMaxPollRPS=2000")
+
+
+@dataclass(frozen=True)
+class DevServer:
+    address: str
+    ui_url: str | None
+    pid: int
+
+
+@asynccontextmanager
+async def dev_server(
+    folder: Path,
+    *,
+    port: int = 0,
+    ui_port: int | None = None,
+    tuned: bool = True,
+    search_attributes: Sequence[str] = (),
+) -> AsyncIterator[DevServer]:
+    """Run a server on loopback. A port of 0 is any free one; with no `ui_port` there is no Web UI.
+
+    `folder/server.json` describes the server, and counts only while `folder/lock` is held.
+    """
+    folder = folder.absolute()
+    log, notice = folder / "server.log", folder / "server.json"
+    with ExitStack() as stack:
+        stack.callback((await _lock(folder)).release)
+        notice.unlink(missing_ok=True)
+        program = await find_temporal()
+        with ExitStack() as held:
+            port = _reserve(port, held)
+            ui_port = None if ui_port is None else _reserve(ui_port, held)
+        watchdog = _spawn([str(program), *_arguments(folder, port, ui_port, tuned, search_attributes)], log)
+        stack.callback(_stop, watchdog)
+        await _until_ready(watchdog, port, search_attributes, log)
+        assert watchdog.stdout
+        ui_url = None if ui_port is None else f"http://{_HOST}:{ui_port}"
+        server = DevServer(f"{_HOST}:{port}", ui_url, int(watchdog.stdout.readline()))
+        draft = notice.with_suffix(".tmp")
+        draft.write_text(dumps(asdict(server)))
+        draft.replace(notice)
+        stack.callback(notice.unlink, missing_ok=True)
+        yield server
+
+
+async def _lock(folder: Path) -> FileLock:
+    """Take the folder. Temporal itself would let two servers share one database."""
+    lock, owner = FileLock(folder / "lock", thread_local=False), folder / "owner"
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700, parents=True)
+            (folder / ".gitignore").write_text("*\n")
+        # A client that looks for a running server holds the lock for an instant.
+        for _ in range(10):
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+                owner.write_text(str(os.getpid()))
+                return lock
+            await asyncio.sleep(0.03)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot keep state in {folder}: {error.strerror}. Choose another folder."
+        ) from None
+    holder = f"Process {owner.read_text()}" if owner.exists() else "Another process"
+    raise Refused(
+        "locked",
+        f"{holder} already runs a server in {folder}. Connect to it, stop it, or use another folder.",
+    )
+
+
+def _reserve(port: int, held: ExitStack) -> int:
+    if not 0 <= port <= 65535:
+        raise ConfigError(f"Port {port} does not exist. Choose one from 1 to 65535, or 0 for any free one.")
+    try:
+        return int(held.enter_context(socket.create_server((_HOST, port))).getsockname()[1])
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise Unavailable(f"Cannot listen on port {port}: {cause}. Free it, or choose another.") from None
+
+
+def _arguments(
+    folder: Path, port: int, ui_port: int | None, tuned: bool, keywords: Sequence[str]
+) -> list[str]:
+    settings = [NO_VERSION_CHECK, *(_TUNING if tuned else ())]
+    return [
+        *("server", "start-dev", f"--ip={_HOST}", f"--port={port}"),
+        "--headless" if ui_port is None else f"--ui-port={ui_port}",
+        f"--db-filename={folder / 'temporal.db'}",
+        "--sqlite-pragma=journal_mode=WAL",
+        *(f"--dynamic-config-value={setting}" for setting in settings),
+        *(f"--search-attribute={name}=Keyword" for name in keywords),
+    ]
+
+
+def _spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
+    # In a session of its own, Ctrl-C does not reach the server, which the worker needs while it drains.
+    with log.open("wb") as output:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py")), *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+
+def _stop(watchdog: subprocess.Popen[bytes]) -> None:
+    """Kill the server, whose every commit is already in its database.
+
+    This blocks for an instant on purpose: a cancellation must not release the lock before the server is gone.
+    """
+    watchdog.communicate(b"\n")
+
+
+async def _until_ready(
+    watchdog: subprocess.Popen[bytes], port: int, keywords: Sequence[str], log: Path
+) -> None:
+    problem = "stopped as it started"
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            while watchdog.poll() is None:
+                if await _is_ready(port, keywords):
+                    return
+                await asyncio.sleep(0.01)
+    except TimeoutError:
+        problem = f"was not ready after {_START_SECONDS} s"
+    ending = log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
+    raise Unavailable(f"The Temporal server {problem}: {ending or 'it printed nothing'}. See {log}.")
+
+
+async def _is_ready(port: int, keywords: Sequence[str]) -> bool:
+    try:
+        # A plain connection first: it is cheap, and the SDK would back off after a refused one.
+        socket.create_connection((_HOST, port), timeout=1).close()
+        client = await Client.connect(f"{_HOST}:{port}")
+        request = ListSearchAttributesRequest(namespace="default")
+        known = await client.operator_service.list_search_attributes(request)
+    except (OSError, RuntimeError, RPCError):
+        return False
+    return all(name in known.custom_attributes for name in keywords)
