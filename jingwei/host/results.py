@@ -45,7 +45,7 @@ def _plain(value: Any) -> Json:
             raise _not_json(value)
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    try:
+    try:  # a model has its own JSON form, with its own rules for bytes and NaN
         converted = (
             value.model_dump(mode="json") if isinstance(value, BaseModel) else to_jsonable_python(value)
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from jingwei.core.data import dumps
 from jingwei.core.errors import ConfigError, Refused, Unavailable
@@ -53,7 +55,7 @@ async def dev_server(
         with ExitStack() as held:
             port = _reserve(port, held)
             ui_port = None if ui_port is None else _reserve(ui_port, held)
-        watchdog = _spawn([str(program), *_arguments(folder, port, ui_port, tuned, search_attributes)], log)
+        watchdog = _spawn([str(program), *_arguments(port, ui_port, tuned)], log)
         stack.callback(_stop, watchdog)
         await _until_ready(watchdog, port, search_attributes, log)
         assert watchdog.stdout
@@ -101,17 +103,15 @@ def _reserve(port: int, held: ExitStack) -> int:
         raise Unavailable(f"Cannot listen on port {port}: {cause}. Free it, or choose another.") from None
 
 
-def _arguments(
-    folder: Path, port: int, ui_port: int | None, tuned: bool, keywords: Sequence[str]
-) -> list[str]:
+def _arguments(port: int, ui_port: int | None, tuned: bool) -> list[str]:
     settings = [NO_VERSION_CHECK, *(_TUNING if tuned else ())]
     return [
         *("server", "start-dev", f"--ip={_HOST}", f"--port={port}"),
         "--headless" if ui_port is None else f"--ui-port={ui_port}",
-        f"--db-filename={folder / 'temporal.db'}",
+        # Relative, because Temporal puts it in a URI unescaped, where a `#` or `?` would cut it short.
+        "--db-filename=temporal.db",
         "--sqlite-pragma=journal_mode=WAL",
         *(f"--dynamic-config-value={setting}" for setting in settings),
-        *(f"--search-attribute={name}=Keyword" for name in keywords),
     ]
 
 
@@ -120,6 +120,7 @@ def _spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
     with log.open("wb") as output:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py")), *command],
+            cwd=log.parent,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
@@ -134,6 +135,9 @@ def _stop(watchdog: subprocess.Popen[bytes]) -> None:
     This blocks for an instant on purpose: a cancellation must not release the lock before the server is gone.
     """
     watchdog.communicate(b"\n")
+    if sys.platform != "win32" and watchdog.returncode < 0:  # the watchdog was itself killed
+        with suppress(ProcessLookupError):
+            os.killpg(watchdog.pid, signal.SIGKILL)
 
 
 async def _until_ready(
@@ -143,7 +147,7 @@ async def _until_ready(
     try:
         async with asyncio.timeout(_START_SECONDS):
             while watchdog.poll() is None:
-                if await _is_ready(port, keywords):
+                if await _prepare(port, keywords):
                     return
                 await asyncio.sleep(0.01)
     except TimeoutError:
@@ -152,13 +156,21 @@ async def _until_ready(
     raise Unavailable(f"The Temporal server {problem}: {ending or 'it printed nothing'}. See {log}.")
 
 
-async def _is_ready(port: int, keywords: Sequence[str]) -> bool:
+async def _prepare(port: int, keywords: Sequence[str]) -> bool:
+    """Register the search attributes, if the server is up. Its own flag does that only for a new database."""
     try:
         # A plain connection first: it is cheap, and the SDK would back off after a refused one.
         socket.create_connection((_HOST, port), timeout=1).close()
-        client = await Client.connect(f"{_HOST}:{port}")
-        request = ListSearchAttributesRequest(namespace="default")
-        known = await client.operator_service.list_search_attributes(request)
-    except (OSError, RuntimeError, RPCError):
+        operator = (await Client.connect(f"{_HOST}:{port}")).operator_service
+        known = await operator.list_search_attributes(ListSearchAttributesRequest(namespace="default"))
+        if missing := sorted(set(keywords) - set(known.custom_attributes)):
+            types = dict.fromkeys(missing, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+            request = AddSearchAttributesRequest(namespace="default", search_attributes=types)
+            await operator.add_search_attributes(request)
+    except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            raise ConfigError(f"Temporal refused the search attributes: {error.message}") from None
         return False
-    return all(name in known.custom_attributes for name in keywords)
+    except (OSError, RuntimeError):
+        return False
+    return True

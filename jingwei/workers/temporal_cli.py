@@ -30,9 +30,9 @@ async def find_temporal() -> Path:
         ) from error
 
 
-def from_conda_forge(package: str, program: str) -> Path | None:
+def from_conda_forge(package: str, program: str, cache: Path | None = None) -> Path | None:
     """A program of a conda-forge package, installed on first use. None without micromamba or conda."""
-    prefix = _cache() / package
+    prefix = (cache or _cache()) / package
     # The marker tells a whole installation from one that was interrupted.
     marker = prefix / ".installed"
     conda = shutil.which("micromamba") or shutil.which("conda")

@@ -1,0 +1,195 @@
+import asyncio
+import contextvars
+import enum
+import math
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import pytest
+from pydantic import BaseModel
+
+from jingwei.core.errors import ConfigError
+from jingwei.host.tools import Tool, ToolContext, encode_result, tool
+
+CONTEXT = ToolContext("key", 1, "session", "task", "turn", "agent", "tool", {})
+
+
+def plain(run, **options):
+    return Tool(**{"name": "probe", "parameters": {"type": "object"}, "run": run, **options})
+
+
+def generator():
+    yield 1
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        *(("name", name) for name in ("", "two words", "x" * 65, "end\n")),
+        *(("timeout", seconds) for seconds in (0, math.inf, math.nan, "5", True)),
+        *(("retries", count) for count in (-1, 17, 1.5)),
+        *(("repeat_limit", count) for count in (1, 1025)),
+        ("pool", "a/b"),
+        ("effect", "readonly"),
+        ("max_output", 0),
+        ("approval", "yes"),
+        ("guards", ["deny"]),
+        ("reconcile", True),
+        ("run", generator),
+        ("parameters", {"type": "string"}),
+        ("parameters", {"properties": {"a": {"type": "whole"}}}),
+        ("parameters", {"properties": {"a": {"$ref": "https://schemas.invalid/a.json"}}}),
+    ],
+)
+def test_a_wrong_option_is_refused_by_name(option, value):
+    with pytest.raises(ConfigError, match=f"^Tool '.*': {option}"):
+        plain(**{"run": lambda: None, option: value})
+
+
+def test_limits_include_their_ends_and_one_group_needs_no_list():
+    made = plain(lambda: None, retries=16, repeat_limit=1024, timeout=0.001, groups="billing")
+    assert made.groups == ("billing",)
+    assert plain(lambda: None, retries=0, repeat_limit=2).retries == 0
+
+
+def test_a_name_in_place_of_the_function_is_explained():
+    with pytest.raises(ConfigError, match=r"name=\.\.\."):
+        tool("refund")
+
+
+async def test_stuck_bodies_starve_nobody_and_their_late_results_arrive():
+    release = threading.Event()
+    stuck = plain(lambda: release.wait(30) and "late")
+    futures = [stuck.start({}, CONTEXT) for _ in range(64)]
+    assert await plain(lambda: "prompt").start({}, CONTEXT) == "prompt"
+    assert not stuck.interruptible
+    assert not any(future.cancel() or future.done() for future in futures)
+    release.set()
+    assert await asyncio.gather(*futures) == ["late"] * 64
+
+
+async def test_a_cancelled_async_body_is_done_only_after_its_clean_up():
+    events = []
+
+    async def body():
+        try:
+            await asyncio.sleep(30)
+        finally:
+            await asyncio.sleep(0.01)
+            events.append("cleaned")
+
+    future = plain(body).start({}, CONTEXT)
+    await asyncio.sleep(0)
+    future.cancel()
+    await asyncio.wait([future])
+    assert future.cancelled()
+    assert events == ["cleaned"]
+
+
+async def test_a_sync_body_sees_context_variables_and_cannot_change_the_recorded_arguments():
+    variable = contextvars.ContextVar("variable")
+    variable.set("inherited")
+    arguments = {"items": [1]}
+    assert await plain(lambda items: (items.pop(), variable.get())).start(arguments, CONTEXT) == (
+        1,
+        "inherited",
+    )
+    assert arguments == {"items": [1]}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [SystemExit, KeyboardInterrupt, StopIteration, asyncio.CancelledError, TimeoutError],
+)
+@pytest.mark.parametrize("sync", [True, False])
+async def test_whatever_a_body_raises_arrives_as_an_ordinary_exception(kind, sync):
+    def body():
+        raise kind()
+
+    async def async_body():
+        body()
+
+    future = plain(body if sync else async_body).start({}, CONTEXT)
+    await asyncio.wait([future], timeout=5)
+    error = future.exception()
+    assert isinstance(error, Exception)
+    assert isinstance(error, kind) or isinstance(error.__cause__, kind)
+
+
+def test_a_stuck_body_does_not_keep_the_process_alive():
+    program = """
+import asyncio, threading
+from jingwei.host.tools import Tool
+async def main():
+    future = Tool("stuck", parameters={}, run=lambda: threading.Event().wait()).start({}, None)
+    await asyncio.wait([future], timeout=0.05)
+    print(future.done())
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "False\n", "")
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+class Record(BaseModel):
+    value: Any
+
+
+@dataclass
+class Box:
+    value: Any
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ('{"茶": 1}', ('{"茶": 1}', False)),
+        ("a\ud800", ("a\ufffd", False)),
+        (Colour.RED, ("red", False)),
+        (None, ("null", True)),
+        ({"茶\udc00": (1, 2.5, True)}, ('{"茶\ufffd":[1,2.5,true]}', True)),
+        (Record(value=date(2030, 1, 2)), ('{"value":"2030-01-02"}', True)),
+        (Record(value="a\ud800"), ('{"value":"a\ufffd"}', True)),
+        (Box([Decimal("1.10"), Colour.RED]), ('{"value":["1.10","red"]}', True)),
+        (datetime(2030, 1, 2, tzinfo=UTC), ('"2030-01-02T00:00:00Z"', True)),
+        ({UUID(int=0): 1, 2: 3}, ('{"00000000-0000-0000-0000-000000000000":1,"2":3}', True)),
+    ],
+)
+def test_results_become_text_or_compact_json(value, expected):
+    assert encode_result(value) == expected
+
+
+def cycle():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize("wrap", [lambda value: value, Box, lambda value: {"in": [value]}])
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [
+        (object, "object"),
+        (lambda: math.nan, "float"),
+        (bytes, "bytes"),
+        (generator, "generator"),
+        (cycle, "itself"),
+    ],
+)
+def test_a_result_that_is_not_json_is_refused_by_type(wrap, make, named):
+    with pytest.raises(ValueError, match=named):
+        encode_result(wrap(make()))
+
+
+def test_a_model_with_no_json_form_is_refused_by_name():
+    with pytest.raises(ValueError, match="Record"):
+        encode_result(Record(value=object()))
