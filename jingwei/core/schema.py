@@ -165,7 +165,7 @@ def _check_keywords(whole: JsonObject) -> None:
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
-        Draft202012Validator.check_schema(whole, format_checker=None)
+        Draft202012Validator.check_schema(whole, format_checker=None)  # type: ignore[arg-type]
     except SchemaError as error:
         where = "/".join(map(str, error.absolute_path))
         raise ConfigError(f"The schema is not valid at /{where}: {clip(error.message, 200)}.") from None

@@ -1,0 +1,1 @@
+"""The model gateway: the HTTP adapter, its limits and its scheduler."""

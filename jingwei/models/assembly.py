@@ -1,0 +1,197 @@
+"""Chat Completions JSON, whole or in chunks, gathered into one response. Nothing is repaired."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from jingwei.core import strict_json
+from jingwei.core.data import Json, JsonObject, dumps
+from jingwei.core.generation import Delta, IncompleteCall, ModelError, Response, TokenUsage, ToolCall
+from jingwei.models import thinking
+from jingwei.models.checks import CALL_LIMIT, too_many_calls
+from jingwei.models.provider import OnDelta
+
+_Finish = Literal["stop", "tool_calls", "length", "filtered", "unknown"]
+_FINISHES: dict[str, _Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    "tool_calls": "tool_calls",
+    "content_filter": "filtered",
+}
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_T = TypeVar("_T")
+
+
+def _get(parent: Json, key: str, kind: type[_T]) -> _T:
+    """A field of the expected type. Absent and null both read as empty."""
+    if isinstance(parent, dict):
+        value = parent.get(key)
+        if value is None:
+            return kind()
+        if isinstance(value, kind):
+            return value
+    raise ModelError("protocol", f"The reply is not Chat Completions: `{key}` is misplaced or mistyped.")
+
+
+def _count(usage: JsonObject, key: str) -> int | None:
+    value = usage.get(key)
+    return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def _is_cut(arguments: str) -> bool:
+    bare = _STRING.sub("", arguments)
+    return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
+
+
+@dataclass
+class _Draft:
+    position: int
+    id: str = ""
+    name: str = ""
+    parts: list[str] = field(default_factory=list)
+    fields: JsonObject = field(default_factory=dict)
+
+    def ends_before(self, call_id: str, name: str, arguments: str) -> bool:
+        """Whether a fragment in this call's place starts another call."""
+        if not (name and self.name):
+            return False
+        if call_id and self.id and call_id != self.id:
+            return True
+        if not self.parts:
+            return False
+        return name != self.name or (self.parts[-1].endswith("}") and arguments.startswith("{"))
+
+    def finish(self, call_id: str, ended: bool) -> ToolCall | IncompleteCall:
+        text = "".join(self.parts)
+        try:
+            value = strict_json.loads("{}" if ended and not text.strip() else text)
+        except ValueError:
+            value = None
+        if isinstance(value, dict):
+            return ToolCall(id=call_id, name=self.name, arguments=value, provider_fields=self.fields)
+        return IncompleteCall(id=call_id, name=self.name, arguments=text, cut=not ended or _is_cut(text))
+
+
+class Assembly:
+    """Give it a whole reply or each chunk of a stream, then ask for the response."""
+
+    def __init__(self, on_delta: OnDelta | None = None) -> None:
+        self.finish: _Finish | None = None
+        self.fingerprint: Json = None
+        self._on_delta = on_delta
+        self._sorter = thinking.Sorter()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._wants_reasoning_back = False
+        self._refused = False
+        self._fields: JsonObject = {}
+        self._usage: JsonObject = {}
+        self._drafts: list[_Draft] = []
+        self._by_index: dict[int, _Draft] = {}
+
+    def add(self, reply: Json, part: Literal["message", "delta"]) -> None:
+        choices: list[Any] = _get(reply, "choices", list)
+        if len(choices) > 1 or (part == "message" and not choices):
+            raise ModelError("protocol", "The reply does not hold exactly one choice. Check base_url.")
+        if isinstance(usage := reply.get("usage"), dict) and usage:
+            self._usage = usage
+        self.fingerprint = reply.get("system_fingerprint") or self.fingerprint
+        for choice in choices:
+            self._add_message(_get(choice, part, dict), whole=part == "message")
+            reason = _get(choice, "finish_reason", str).lower()
+            if reason and self.finish in (None, "stop", "tool_calls"):  # a bad ending is never promoted
+                self.finish = _FINISHES.get(reason, "unknown")
+
+    def response(self) -> Response:
+        self._emit(*self._sorter.flush())
+        text, reasoning = "".join(self._text), "".join(self._reasoning)
+        fields = self._fields
+        if self._wants_reasoning_back and self._drafts:
+            fields = {**fields, "reasoning_content": reasoning}
+        if not reasoning or text.lstrip().startswith("<think>"):
+            inline, text = thinking.split(text)
+            reasoning += inline
+        finish = "filtered" if self._refused else self.finish or "unknown"
+        calls = self._calls(ended=finish in ("stop", "tool_calls"))
+        return Response(
+            text=text or None,
+            reasoning=reasoning or None,
+            tool_calls=tuple(call for call in calls if isinstance(call, ToolCall)),
+            incomplete_calls=tuple(call for call in calls if isinstance(call, IncompleteCall)),
+            finish_reason="tool_calls" if calls and finish == "stop" else finish,
+            usage=TokenUsage(
+                input_tokens=_count(self._usage, "prompt_tokens"),
+                output_tokens=_count(self._usage, "completion_tokens"),
+                total_tokens=_count(self._usage, "total_tokens"),
+            ),
+            provider_fields=fields,
+        )
+
+    def _calls(self, ended: bool) -> list[ToolCall | IncompleteCall]:
+        if ended and not all(draft.name for draft in self._drafts):
+            raise ModelError("protocol", "The server sent a tool call with no name. Check its tool parser.")
+        ids = [draft.id for draft in self._drafts]
+        if "" in ids or len(set(ids)) < len(ids):
+            ids = [f"call{draft.position:05}" for draft in self._drafts]
+        return [draft.finish(call_id, ended) for draft, call_id in zip(self._drafts, ids, strict=True)]
+
+    def _emit(self, kind: Literal["text", "reasoning"], text: str) -> None:
+        if text and self._on_delta:
+            self._on_delta(Delta(kind=kind, text=text))
+
+    def _add_message(self, message: JsonObject, whole: bool) -> None:
+        self._wants_reasoning_back |= message.get("reasoning_content") is not None
+        self._refused |= bool(message.get("refusal"))
+        if reasoning := _get(message, "reasoning_content", str) or _get(message, "reasoning", str):
+            self._reasoning.append(reasoning)
+            self._emit("reasoning", reasoning)
+        if text := self._content(message):
+            self._text.append(text)
+            for kind, fragment in self._sorter.feed(text) if self._on_delta else ():
+                self._emit(kind, fragment)
+        if details := _get(message, "reasoning_details", list):
+            self._fields.setdefault("reasoning_details", []).extend(details)
+        if extra := message.get("extra_content"):
+            self._fields["extra_content"] = extra
+        for fragment in _get(message, "tool_calls", list):
+            self._add_call(fragment, whole)
+
+    @staticmethod
+    def _content(message: JsonObject) -> str:
+        if isinstance(parts := message.get("content"), list):
+            return "".join(_get(part, "text", str) for part in parts)
+        return _get(message, "content", str)
+
+    def _add_call(self, fragment: Json, whole: bool) -> None:
+        function: JsonObject = _get(fragment, "function", dict)
+        call_id, name = _get(fragment, "id", str), _get(function, "name", str)
+        given = function.get("arguments")
+        arguments = given if isinstance(given, str) else "" if given is None else dumps(given)
+        index = None if fragment.get("index") is None else _get(fragment, "index", int)
+        draft = None if whole else self._continued(index, call_id, name)
+        if draft is None or draft.ends_before(call_id, name, arguments):
+            if len(self._drafts) == CALL_LIMIT:
+                raise too_many_calls()
+            self._drafts.append(draft := _Draft(len(self._drafts)))
+        if index is not None:
+            self._by_index[index] = draft
+        draft.id = draft.id or call_id
+        if name != draft.name:
+            draft.name += name
+        if len(draft.name) > 1024:
+            raise ModelError("protocol", "The server sent a tool name of over 1024 characters.")
+        if arguments:
+            draft.parts.append(arguments)
+        if extra := fragment.get("extra_content"):
+            draft.fields["extra_content"] = extra
+        if self._on_delta and (name or arguments):
+            self._on_delta(Delta(kind="tool_call", text=arguments, index=draft.position, name=draft.name))
+
+    def _continued(self, index: int | None, call_id: str, name: str) -> _Draft | None:
+        """The call that a fragment belongs to. Servers get the index, the ID or both wrong."""
+        placed = None if index is None else self._by_index.get(index)
+        if index is not None and placed is None and (name or call_id):
+            return None
+        if call_id and not (placed and placed.id == call_id):
+            placed = next((draft for draft in reversed(self._drafts) if draft.id == call_id), placed)
+        return placed or (self._drafts[-1] if self._drafts else None)

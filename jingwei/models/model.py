@@ -1,0 +1,190 @@
+"""What a host declares about a model. Nothing here touches the network."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal, Self, TypeAlias
+
+from jingwei.core.actions import ActionProtocol
+from jingwei.core.data import Json, dumps
+from jingwei.core.errors import ConfigError
+from jingwei.models.address import Address
+from jingwei.models.provider import Counter, Provider
+
+Support: TypeAlias = bool | Literal["complete"] | None
+"""True: works. "complete": works, but not streamed. False: does not work. None: unknown, so refused."""
+Server: TypeAlias = Literal["ollama", "llamacpp", "vllm", "openai"]
+
+LOCAL_SERVERS = ("ollama", "llamacpp", "vllm")
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "native_tools": (True, False, "complete", None),
+    "json_schema": (True, False, "complete", None),
+    "stream": (True, False, None),
+    "stream_usage": (True, False),
+    "parallel_tool_calls": (True, False, None),
+    "protocol": ("native", "json", None),
+    "server": (*LOCAL_SERVERS, "openai", None),
+    "schema_format": ("plain", "wrapped", "json_object"),
+    "max_tokens_field": ("max_tokens", "max_completion_tokens"),
+}
+_LEAST = {"context_window": 1, "max_output_tokens": 1, "safety_margin": 0, "concurrency": 1}
+_LEAST |= {"queue": 0, "retries": 0}
+_OWN_FIELDS = {"model", "messages", "stream", "stream_options", "tools", "tool_choice", "response_format"}
+_OWN_FIELDS |= {"max_tokens", "max_completion_tokens", "n_predict", "n", "parallel_tool_calls"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A model, where it is served, and what it can do. docs/models.md explains each setting."""
+
+    name: str
+    _: KW_ONLY
+    base_url: str | None = None
+    api_key: str | None = None
+    native_tools: Support = None
+    json_schema: Support = None
+    stream: bool | None = None
+    protocol: ActionProtocol | None = None
+    context_window: int = 8192
+    max_output_tokens: int = 512
+    safety_margin: int = 128
+    concurrency: int = 4
+    queue: int = 32
+    timeout: float = 600
+    retries: int = 2
+    temperature: float | None = None
+    options: Mapping[str, Json] | None = None
+    counter: Counter | Literal["exact"] | None = None
+    provider: Provider | None = None
+    pool: str | None = None
+    server: Server | None = None
+    schema_format: Literal["plain", "wrapped", "json_object"] = "plain"
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    stream_usage: bool = True
+    parallel_tool_calls: bool | None = False
+    address: Address | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_combinations()
+        object.__setattr__(self, "options", MappingProxyType(self._own_options()))
+        if self.base_url is not None:
+            path = "/v1" if self.server else ""
+            object.__setattr__(self, "address", Address.parse(self.base_url, path))
+
+    @classmethod
+    def ollama(cls, name: str, **settings: Any) -> Self:
+        """A model on Ollama."""
+        return cls._local(name, "ollama", 11434, settings)
+
+    @classmethod
+    def llamacpp(cls, name: str = "default", **settings: Any) -> Self:
+        """The model of a llama-server. `counter="exact"` counts with the server's own tokenizer."""
+        return cls._local(name, "llamacpp", 8080, settings)
+
+    @classmethod
+    def vllm(cls, name: str, **settings: Any) -> Self:
+        """A model on vLLM."""
+        return cls._local(name, "vllm", 8000, settings)
+
+    @classmethod
+    def openai(cls, name: str, **settings: Any) -> Self:
+        """A model at OpenAI. Without `api_key`, each call reads OPENAI_API_KEY."""
+        preset: dict[str, Any] = {
+            "native_tools": True,
+            "json_schema": True,
+            "stream": True,
+            "context_window": 128_000,
+            "max_output_tokens": 4096,
+            "schema_format": "wrapped",
+            "max_tokens_field": "max_completion_tokens",
+        }
+        url = settings.pop("base_url", None) or "https://api.openai.com/v1"
+        return cls(name, base_url=url, server="openai", **preset | settings)
+
+    @classmethod
+    def _local(cls, name: str, server: Server, port: int, settings: dict[str, Any]) -> Self:
+        # Native tools depend on the model's chat template, so only the host can declare them.
+        preset: dict[str, Any] = {"json_schema": True, "stream": True}
+        url = settings.pop("base_url", None) or f"http://127.0.0.1:{port}/v1"
+        return cls(name, base_url=url, server=server, **preset | settings)
+
+    def action_protocol(self) -> ActionProtocol:
+        """How an agent asks this model for an action: `protocol`, else native tools if declared."""
+        if self.protocol or self.native_tools or self.json_schema:
+            return self.protocol or ("native" if self.native_tools else "json")
+        raise ConfigError(
+            f"Model {self.name!r} declares neither native_tools=True nor json_schema=True, so it cannot "
+            "choose actions. Declare one, or use a preset; `jingwei doctor` finds out which works."
+        )
+
+    @property
+    def streams(self) -> bool:
+        """Whether an agent's calls are streamed."""
+        native = self.protocol == "native" or (self.protocol is None and self.native_tools)
+        return bool(self.stream) and (self.native_tools if native else self.json_schema) != "complete"
+
+    def __repr__(self) -> str:
+        where = f", base_url={self.address.base!r}" if self.address else ""
+        return f"Model{f'.{self.server}' if self.server else ''}({self.name!r}{where})"
+
+    def _require(self, holds: object, rule: str) -> None:
+        if not holds:
+            raise ConfigError(f"Model {self.name!r}: {rule}.")
+
+    def _check_values(self) -> None:
+        named = isinstance(self.name, str) and self.name.strip() and self.name.isprintable()
+        self._require(named, "the name must be printable text, and not empty")
+        for name, choices in _CHOICES.items():
+            self._require(getattr(self, name) in choices, f"{name} must be one of {choices}")
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            self._require(type(value) is int and value >= least, f"{name} must be an integer >= {least}")
+        self._require(_is_amount(self.timeout) and self.timeout, "timeout must be finite seconds above 0")
+        self._require(self.temperature is None or _is_amount(self.temperature), "temperature must be >= 0")
+        self._require(self.pool is None or (isinstance(self.pool, str) and self.pool), "pool must be a name")
+        self._require(self.api_key is None or is_key(self.api_key), "api_key must be one line of ASCII")
+
+    def _check_combinations(self) -> None:
+        self._require(
+            self.max_output_tokens + self.safety_margin < self.context_window,
+            "max_output_tokens and safety_margin leave no room for a prompt in context_window",
+        )
+        self._require(
+            (self.base_url is None) != (self.provider is None),
+            "give either base_url or provider, or use a preset such as Model.ollama",
+        )
+        self._require(
+            self.provider is None or callable(getattr(self.provider, "generate", None)),
+            "a provider needs `async def generate(request, on_delta)`",
+        )
+        self._require(
+            self.counter is None or callable(self.counter) or (self.counter, self.server) == _EXACT,
+            'counter must be a function of the request, or "exact" with Model.llamacpp',
+        )
+        self._require(self.protocol != "native" or self.native_tools, 'protocol="native" needs native_tools')
+        self._require(self.protocol != "json" or self.json_schema, 'protocol="json" needs json_schema')
+
+    def _own_options(self) -> dict[str, Json]:
+        try:
+            options: dict[str, Json] = json.loads(dumps({**(self.options or {})}).encode())
+        except (TypeError, ValueError):
+            raise ConfigError(f"Model {self.name!r}: options must be a JSON object.") from None
+        taken = ", ".join(sorted(_OWN_FIELDS & options.keys()))
+        self._require(not taken, f"options cannot set {taken}, which the gateway sets from the model")
+        return options
+
+
+_EXACT = ("exact", "llamacpp")
+
+
+def is_key(key: object) -> bool:
+    """Whether `key`, less any space around it, can go in a header."""
+    return isinstance(key, str) and key.isascii() and key.strip().isprintable()
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
