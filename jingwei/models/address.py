@@ -35,6 +35,10 @@ class Address:
         return self.base.removesuffix("/v1")
 
     @property
+    def is_openai(self) -> bool:
+        return self.host == "api.openai.com"
+
+    @property
     def is_local(self) -> bool:
         try:
             address = ipaddress.ip_address(self.host)

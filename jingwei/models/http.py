@@ -143,7 +143,7 @@ class Http:
         if self._model.api_key is not None or self._model.server != "openai":
             return (self._model.api_key or "").strip()
         key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not is_key(key) or not (key or self.address.host != "api.openai.com"):
+        if not is_key(key) or (not key and self.address.is_openai):
             raise ModelError("invalid_request", "Set OPENAI_API_KEY to a key where the model is called.")
         return key
 

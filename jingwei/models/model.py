@@ -17,7 +17,7 @@ Support: TypeAlias = bool | Literal["complete"] | None
 """True: works. "complete": works, but not streamed. False: does not work. None: unknown, so refused."""
 Server: TypeAlias = Literal["ollama", "llamacpp", "vllm", "openai"]
 
-LOCAL_SERVERS = ("ollama", "llamacpp", "vllm")
+LOCAL_SERVERS: tuple[Server, ...] = ("ollama", "llamacpp", "vllm")
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "native_tools": (True, False, "complete", None),
