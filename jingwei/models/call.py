@@ -33,7 +33,7 @@ class Call:
 
         def collect(delta: Delta) -> None:
             fragments.add(delta)
-            if on_delta:
+            if on_delta is not None:
                 on_delta(delta)
 
         if stream is None:
@@ -49,7 +49,7 @@ class Call:
             if error.response is None and (partial := self.partial) != Response():
                 error.response = partial
             raise
-        if stream and self._model.provider and self.partial.text not in (None, response.text):
+        if stream and not self._model.address and self.partial.text not in (None, response.text):
             raise ModelError("protocol", "The response disagrees with its deltas.", response=self.partial)
         return response
 

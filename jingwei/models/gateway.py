@@ -141,7 +141,7 @@ class Gateway:
             if self._adapter:
                 response = await self._adapter.exchange(request, prompt, body, on_delta)
             else:
-                assert self.model.provider
+                assert self.model.provider is not None
                 capped = request.model_copy(update={"max_tokens": cap})
                 response = await _provide(self.model.provider, capped, on_delta)
             if response.usage.input_tokens:
@@ -189,7 +189,7 @@ class Gateway:
 
     async def _record(self, call: Call, records: list[Record], first: ModelError | None = None) -> None:
         """Write records. The writing outlives a caller who is cancelled meanwhile."""
-        if not (recorder := self._recorder):
+        if (recorder := self._recorder) is None:
             return
         is_result = isinstance(records[-1], ResultRecord)
         grace = asyncio.get_running_loop().time() + _CLEANUP_SECONDS if is_result else 0

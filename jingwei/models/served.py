@@ -99,7 +99,7 @@ class Served:
                     raise
         # A proxy hides Ollama's own API, so only a count far below any tokenizer's gives a cut away.
         least = prompt.weight.narrow / 2 + prompt.weight.wide / 6
-        return read is not None and least > 512 and read < least
+        return read is not None and (read + 256 < least or read >= self._model.context_window)
 
     async def _ask_uncut(self, request: Request) -> Json:
         """Only Ollama's own API can be told not to cut. The prompt is in its cache, so this is quick."""

@@ -8,7 +8,16 @@ from typing import NamedTuple, TypeVar
 from jingwei.core import strict_json, tokens
 from jingwei.core.data import MIB, JsonObject, dumps, well_formed
 from jingwei.core.errors import ConfigError
-from jingwei.core.generation import JsonSchema, Message, ModelError, NativeTools, Request, Text, ToolCall
+from jingwei.core.generation import (
+    JsonSchema,
+    Message,
+    ModelError,
+    NativeTools,
+    Request,
+    Text,
+    ToolCall,
+    ToolDefinition,
+)
 from jingwei.core.schema import simplify
 from jingwei.models.control_tokens import neutralise
 from jingwei.models.model import LOCAL_SERVERS, Model
@@ -89,11 +98,12 @@ def one_system_message(messages: tuple[Message, ...]) -> tuple[Message, ...]:
 
 
 def tool_list(constraint: NativeTools) -> list[JsonObject]:
-    functions = (
-        {"name": tool.name, "description": tool.description, "parameters": simplify(tool.parameters)}
-        for tool in constraint.tools
-    )
-    return [{"type": "function", "function": function} for function in functions]
+    return [{"type": "function", "function": _function(tool)} for tool in constraint.tools]
+
+
+def _function(tool: ToolDefinition) -> JsonObject:
+    parameters = {"type": "object", "properties": {}} | simplify(tool.parameters, grammar=False)
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
 
 
 class Prompt(NamedTuple):
