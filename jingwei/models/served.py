@@ -52,7 +52,7 @@ class Served:
     async def count(self, body: bytes) -> int:
         """llama.cpp's own count of the prompt that it would make of `body`."""
         async with self._counting:
-            prompt = dig(await self._http.json(f"{self._root}/apply-template", body), "prompt")
+            prompt = dig(await self._ask(f"{self._root}/apply-template", body), "prompt")
             if isinstance(prompt, str):
                 question = {"content": prompt, "add_special": True, "parse_special": True}
                 if isinstance(found := dig(await self._post("/tokenize", question), "tokens"), list):
@@ -99,7 +99,7 @@ class Served:
                     raise
         # A proxy hides Ollama's own API, so only a count far below any tokenizer's gives a cut away.
         least = prompt.weight.narrow / 2 + prompt.weight.wide / 6
-        return read is not None and (read + 256 < least or read >= self._model.context_window)
+        return max(read or 0, least) >= self._model.context_window or (read or least) + 256 < least
 
     async def _ask_uncut(self, request: Request) -> Json:
         """Only Ollama's own API can be told not to cut. The prompt is in its cache, so this is quick."""
@@ -133,14 +133,23 @@ class Served:
     async def optional(self, url: str) -> Json:
         """The JSON at `url`, or None if this server has no such thing."""
         try:
-            return await self._http.json(url)
+            return await self._ask(url)
         except ModelError as error:
             if error.transient:
                 raise
             return None
 
+    async def _ask(self, url: str, body: bytes | None = None) -> Json:
+        """These questions cost the Task nothing, so a dropped connection need not reach its ledger."""
+        try:
+            return await self._http.json(url, body)
+        except ModelError as error:
+            if not error.transient:
+                raise
+        return await self._http.json(url, body)
+
     async def _post(self, path: str, question: JsonObject) -> Json:
-        return await self._http.json(self._root + path, well_formed(dumps(question)).encode())
+        return await self._ask(self._root + path, well_formed(dumps(question)).encode())
 
 
 def _native(message: Message) -> JsonObject:

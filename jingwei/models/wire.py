@@ -25,6 +25,7 @@ from jingwei.models.model import LOCAL_SERVERS, Model
 REQUEST_LIMIT = 8 * MIB
 
 _Key = TypeVar("_Key")
+_Encoded = TypeVar("_Encoded")
 
 
 class Piece(NamedTuple):
@@ -38,11 +39,11 @@ def _piece(encoded: str, in_prompt: str, overhead: int) -> Piece:
     return Piece(well_formed(encoded).encode(), narrow + overhead, wide)
 
 
-def _once(encode: Callable[[_Key], Piece]) -> Callable[[_Key], Piece]:
+def _once(encode: Callable[[_Key], _Encoded]) -> Callable[[_Key], _Encoded]:
     """Remember the result for as long as the argument lives. Hashing it would cost as much as encoding."""
-    known: dict[int, tuple[Piece, object]] = {}
+    known: dict[int, tuple[_Encoded, object]] = {}
 
-    def cached(value: _Key) -> Piece:
+    def cached(value: _Key) -> _Encoded:
         try:
             return known[id(value)][0]
         except KeyError:
@@ -120,6 +121,7 @@ class Encoder:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.prompt = _once(self._prompt)
         self._constraint = _once(self._encode_constraint)
         sampling = {} if model.temperature is None else {"temperature": model.temperature}
         self.settings: JsonObject = {"model": model.name, **(model.options or {}), **sampling}
@@ -127,7 +129,7 @@ class Encoder:
         usage = b',"stream_options":{"include_usage":true}' if model.stream_usage else b""
         self._streamed = b',"stream":true' + usage
 
-    def prompt(self, request: Request) -> Prompt:
+    def _prompt(self, request: Request) -> Prompt:
         messages = list(map(message_piece, one_system_message(request.messages)))
         constraint = self._constraint(request.constraint)
         narrow = sum([piece.narrow for piece in messages]) + tokens.TEMPLATE_TOKENS

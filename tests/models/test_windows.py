@@ -7,7 +7,7 @@ import pytest
 from jingwei.core.generation import JsonSchema, Message, ModelError, Request, TokenCount
 from jingwei.models.model import Model
 from jingwei.models.probe import probe
-from tests.models.server import CITY, DONE, TOOLS, answer, ask, call, event, events, plain
+from tests.models.server import CITY, DONE, DROP, TOOLS, answer, ask, call, event, events, plain
 
 ENGLISH = "The parcel left the warehouse this morning and should arrive before the weekend. " * 40
 CHINESE = "顾客上周在网上订了一台咖啡机，收到以后发现外壳有裂痕，希望尽快退货。" * 20
@@ -82,6 +82,20 @@ async def test_the_exact_counter_counts_the_request_that_is_sent(server, connect
     assert await gateway.count(request) == TokenCount(tokens=5, verified=True)
     await gateway.generate(request)
     assert server.bodies("/apply-template") == server.bodies()
+
+
+async def test_a_count_survives_one_dropped_connection(server, connect):
+    replies = iter([DROP, plain({"prompt": "a"})])
+    server.routes |= {"/apply-template": lambda _: next(replies), "/tokenize": plain({"tokens": [1]})}
+    assert (await connect(Model.llamacpp, counter="exact").count(ask())).tokens == 1
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 21}])
+async def test_a_gross_cut_is_seen_even_behind_a_proxy(send, usage):
+    error = await send(
+        answer(usage=usage, fingerprint="fp_ollama"), ask("apple " * 3000), context_window=1024
+    )
+    assert error.kind == "context_overflow"
 
 
 async def test_a_hosts_counter_replaces_the_estimate(connect):
