@@ -39,6 +39,11 @@ def _tls(needed: bool) -> ssl.SSLContext:
     return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
+def _about_to_close(headers: httpx.Headers) -> bool:
+    """llama.cpp hangs up after every stream without saying so, and a quick next call would be lost."""
+    return headers.get("server") == "llama.cpp" and "event-stream" in headers.get("content-type", "")
+
+
 class Body(httpx.AsyncByteStream):
     """A reply's bytes, held to the size limit and to UTF-8, which httpx would patch up in silence."""
 
@@ -86,7 +91,7 @@ class Http:
                 yield response
             finally:
                 await response.aclose()
-            reusable = not self._closed
+            reusable = not (self._closed or _about_to_close(response.headers))
         except (httpx.TransportError, OSError) as error:
             raise self._unreachable(error) from None
         finally:

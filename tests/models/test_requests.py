@@ -9,7 +9,7 @@ import pytest
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import JsonSchema, Message, ModelError, NativeTools, Request, ToolCall
 from jingwei.models.model import Model
-from tests.models.server import CITY, TOOLS, answer, ask
+from tests.models.server import CITY, DONE, TOOLS, answer, ask, event, events
 
 USER = Message(role="user", content="Hi")
 UNION = JsonSchema(definition={"anyOf": [CITY, {"type": "null"}]})
@@ -95,6 +95,17 @@ async def test_loopback_skips_the_proxy_and_reuses_its_connection(server, connec
     for _ in range(3):
         await gateway.generate(ask())
     assert len(server.bodies()) == 3 and server.connections == 1
+
+
+async def test_a_connection_is_not_reused_after_a_stream_from_llamacpp(server, connect):
+    reply = events([event("stop", content="a"), DONE])
+    reply.headers["server"] = "llama.cpp"
+    server.says(reply)
+    gateway = connect(stream=True)
+    for _ in range(2):
+        async with gateway.admit() as call:
+            await call.send(ask())
+    assert server.connections == 2
 
 
 async def test_a_cap_is_always_sent_in_the_field_that_the_server_reads(server, connect):
