@@ -74,8 +74,7 @@ def convert(repository: str, quantisation: str, target: Path) -> None:
         json.loads(Path(hf_hub_download(repository, name)).read_bytes())
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
-    unfinished = target.with_suffix(".part")
-    writer = gguf.GGUFWriter(unfinished, "llama")
+    writer = gguf.GGUFWriter(target, "llama")
     writer.add_name(repository)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -86,7 +85,6 @@ def convert(repository: str, quantisation: str, target: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    unfinished.replace(target)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jingwei"
 SIZES = ("135M", "1.7B")
+PRECISIONS = ("Q4_K_M", "Q8_0", "BF16")
 PROGRAMS = {"llama.cpp": "llama-server", "ollama": "ollama"}
 
 _CONVERTER_NEEDS = ("gguf>=0.17", "huggingface_hub>=0.26", "ml_dtypes>=0.5", "safetensors>=0.4")
@@ -20,6 +21,8 @@ class SetupError(Exception):
 
 def run(doing: str, *command: str | Path, env: dict[str, str] | None = None) -> None:
     print(f"{doing}...", file=sys.stderr, flush=True)
+    if shutil.which(command[0]) is None:
+        raise SetupError(f"{doing} needs {command[0]}, which is missing. Install it and run this again.")
     if subprocess.run(command, env=env, stdout=sys.stderr).returncode:
         raise SetupError(f"{doing} failed. Fix the cause shown above and run this again; nothing is lost.")
 
@@ -39,16 +42,25 @@ def packages(folder: str, *requirements: str) -> Path:
     return target
 
 
-def weights(size: str) -> Path:
-    """SmolLM2 as a GGUF file with 8-bit weights."""
+def weights(size: str, precision: str) -> Path:
+    """SmolLM2 as a GGUF file."""
     name = f"SmolLM2-{size}-Instruct"
-    target = CACHE / "models" / f"{name}-Q8_0.gguf"
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        env = {**os.environ, "PYTHONPATH": str(packages("converter", *_CONVERTER_NEEDS))}
-        converter = Path(__file__).with_name("convert.py")
-        run(f"Fetching {name}", sys.executable, converter, f"HuggingFaceTB/{name}", "Q8_0", target, env=env)
-    return target
+    target = CACHE / "models" / f"{name}-{precision}.gguf"
+    if target.exists():
+        return target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = target.with_suffix(f".{os.getpid()}.part")
+    try:
+        if precision == "Q4_K_M":  # only llama.cpp can write it
+            quantize = Path(program("llama.cpp")).with_name("llama-quantize")
+            run(f"Quantising {name}", quantize, weights(size, "BF16"), unfinished, precision)
+        else:
+            env = {**os.environ, "PYTHONPATH": str(packages("converter", *_CONVERTER_NEEDS))}
+            convert = (sys.executable, Path(__file__).with_name("convert.py"))
+            run(f"Fetching {name}", *convert, f"HuggingFaceTB/{name}", precision, unfinished, env=env)
+        return unfinished.replace(target)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def program(server: str) -> str:

@@ -19,6 +19,7 @@ import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from . import fetch
 from .fetch import SetupError
@@ -30,7 +31,12 @@ _START_SECONDS = 300
 
 @contextmanager
 def serve(
-    size: str = "1.7B", *, port: int = 0, server: str | None = None, flags: Sequence[str] = ()
+    size: str = "1.7B",
+    *,
+    port: int = 0,
+    server: str | None = None,
+    precision: str = "Q8_0",
+    flags: Sequence[str] = (),
 ) -> Iterator[str]:
     """Run a server until the block ends, and give its base URL. `flags` are for llama-server.
 
@@ -39,7 +45,7 @@ def serve(
     """
     server = server or ("llama.cpp" if shutil.which("llama-server") else "ollama")
     address = f"127.0.0.1:{_free_port(port)}"
-    program, weights = fetch.program(server), fetch.weights(size)
+    program, weights = fetch.program(server), fetch.weights(size, precision)
     if server == "llama.cpp":
         running = _llama_cpp(program, weights, address, flags)
     else:
@@ -74,7 +80,7 @@ def _ollama(program: str, weights: Path, address: str) -> Iterator[None]:
 
 @contextmanager
 def _running(command: list[str], env: dict[str, str], health: str) -> Iterator[None]:
-    log = fetch.CACHE / f"server-{os.getpid()}.log"
+    log = fetch.CACHE / f"server-{urlsplit(health).port}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
@@ -117,10 +123,13 @@ def main() -> None:
     parser.add_argument("size", choices=fetch.SIZES)
     parser.add_argument("--port", type=int, default=0, help="default: any free one")
     parser.add_argument("--server", choices=list(fetch.PROGRAMS))
+    parser.add_argument("--precision", choices=fetch.PRECISIONS, default="Q8_0")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with serve(options.size, port=options.port, server=options.server) as base_url:
+        with serve(
+            options.size, port=options.port, server=options.server, precision=options.precision
+        ) as base_url:
             print(
                 f"Serving {NAME} at {base_url} with a window of {WINDOW} tokens. Ctrl-C stops it.", flush=True
             )
