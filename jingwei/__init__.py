@@ -1,1 +1,105 @@
 """Bounded, durable agents for small and local language models, on Temporal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Each name is imported when it is first used, so that the command line starts quickly.
+_HOMES = {
+    "client.client": ("Client",),
+    "client.connect": ("connect",),
+    "client.events": ("Event",),
+    "client.handle": ("TurnHandle",),
+    "core.budget": ("Budget", "Usage"),
+    "core.errors": (
+        "ConfigError",
+        "JingweiError",
+        "NoWorker",
+        "OutcomeUnknown",
+        "Refused",
+        "SessionBusy",
+        "SessionWaiting",
+        "Unavailable",
+    ),
+    "core.report": ("Pending", "TurnReport"),
+    "core.turn": ("Turn",),
+    "host.agent": ("Agent", "read_result"),
+    "host.hooks": ("Claim", "Executed", "NotExecuted", "Rejected", "StepContext", "Verified"),
+    "host.mcp": ("MCPServer",),
+    "host.tools": ("Tool", "ToolContext", "tool"),
+    "models.model": ("Model",),
+    "workers.embedded": ("embedded",),
+    "workers.worker": ("Pool", "Worker"),
+}
+
+__all__ = [
+    "Agent",
+    "Budget",
+    "Claim",
+    "Client",
+    "ConfigError",
+    "Event",
+    "Executed",
+    "JingweiError",
+    "MCPServer",
+    "Model",
+    "NoWorker",
+    "NotExecuted",
+    "OutcomeUnknown",
+    "Pending",
+    "Pool",
+    "Refused",
+    "Rejected",
+    "SessionBusy",
+    "SessionWaiting",
+    "StepContext",
+    "Tool",
+    "ToolContext",
+    "Turn",
+    "TurnHandle",
+    "TurnReport",
+    "Unavailable",
+    "Usage",
+    "Verified",
+    "Worker",
+    "connect",
+    "embedded",
+    "read_result",
+    "tool",
+]
+
+if TYPE_CHECKING:
+    from jingwei.client.client import Client
+    from jingwei.client.connect import connect
+    from jingwei.client.events import Event
+    from jingwei.client.handle import TurnHandle
+    from jingwei.core.budget import Budget, Usage
+    from jingwei.core.errors import (
+        ConfigError,
+        JingweiError,
+        NoWorker,
+        OutcomeUnknown,
+        Refused,
+        SessionBusy,
+        SessionWaiting,
+        Unavailable,
+    )
+    from jingwei.core.report import Pending, TurnReport
+    from jingwei.core.turn import Turn
+    from jingwei.host.agent import Agent, read_result
+    from jingwei.host.hooks import Claim, Executed, NotExecuted, Rejected, StepContext, Verified
+    from jingwei.host.mcp import MCPServer
+    from jingwei.host.tools import Tool, ToolContext, tool
+    from jingwei.models.model import Model
+    from jingwei.workers.embedded import embedded
+    from jingwei.workers.worker import Pool, Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"jingwei.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'jingwei' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

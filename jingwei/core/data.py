@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
@@ -40,3 +40,12 @@ def well_formed(text: str) -> str:
 def clip(text: str, size: int) -> str:
     """The longest start of `text` that fits in `size` bytes of UTF-8."""
     return text[:size].encode()[:size].decode(errors="ignore")
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults in a record, without the values."""
+    faults = [
+        ": ".join(filter(None, (".".join(map(str, fault["loc"]))[:80], fault["msg"])))
+        for fault in error.errors(include_input=False)[:3]
+    ]
+    return well_formed("; ".join(faults).replace("Value error, ", ""))

@@ -1,0 +1,1 @@
+"""What a Turn asks of the world: inference, tools, checks and records."""

@@ -1,0 +1,1 @@
+"""Start, answer, watch and inspect Turns."""

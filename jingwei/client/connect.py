@@ -1,0 +1,54 @@
+"""Connecting to Temporal and to the journal."""
+
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client as TemporalClient
+from temporalio.envconfig import ClientConfig
+
+from jingwei.client.client import Client
+from jingwei.client.codec import data_converter
+from jingwei.client.temporal import TemporalTransport, unreachable
+from jingwei.core.errors import ConfigError
+from jingwei.host import settings
+from jingwei.journal.journal import Journal
+
+
+async def connect(
+    address: str | TemporalClient | None = None,
+    *,
+    store: str | None = None,
+    folder: str | Path = settings.FOLDER,
+    **options: Any,
+) -> Client:
+    """Connect to a running Temporal. `options` go to `temporalio.client.Client.connect`.
+
+    The address is the first of: `address`, Temporal's own configuration, the embedded server running
+    in `folder`, and localhost:7233. Given a Temporal client, it uses that connection.
+    """
+    cipher, folder = settings.cipher(), Path(folder)
+    if isinstance(address, TemporalClient):
+        config: dict[str, Any] = dict(address.config())
+        if cipher and not address.data_converter.payload_codec:
+            config["data_converter"] = data_converter(cipher)
+        # Its plugins have already shaped this configuration, and must not take over our workers.
+        temporal = TemporalClient(**{**config, "plugins": []})
+    else:
+        try:
+            configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
+        except RuntimeError as error:
+            raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
+        host = configured.pop("target_host", None)
+        host = address or host or settings.embedded_address(folder) or "localhost:7233"
+        try:
+            temporal = await TemporalClient.connect(
+                host, **{**configured, "data_converter": data_converter(cipher), **options}
+            )
+        except (RuntimeError, ValueError) as error:
+            raise unreachable(host, _cause(str(error))) from None
+    journal = await Journal.open(settings.store_url(store, folder), cipher)
+    return Client(TemporalTransport(temporal, journal), journal)
+
+
+def _cause(message: str) -> str:
+    return "nothing is listening there" if "refused" in message.lower() else message[:300]

@@ -1,0 +1,110 @@
+"""What a Task may spend, and the arithmetic of what it has spent."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from jingwei.core.data import MIB, Frozen, explain
+from jingwei.core.errors import ConfigError
+
+RESOURCES = (
+    "steps",
+    "model_requests",
+    "tool_calls",
+    "corrections",
+    "input_tokens",
+    "output_tokens",
+    "tool_output_bytes",
+    "active_seconds",
+)
+
+Limits = Mapping[str, float]
+"""Amounts by resource. A resource that is left out is not restricted by these limits."""
+
+_Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
+
+
+class Budget(Frozen):
+    """Limits for one Task, across all of its Turns. Zero forbids, and nothing is unlimited."""
+
+    steps: _Count = 128
+    model_requests: _Count = 128
+    tool_calls: _Count = 128
+    corrections: _Count = 32
+    input_tokens: _Count = 4_000_000
+    output_tokens: _Count = 1_000_000
+    tool_output_bytes: _Count = 16 * MIB
+    active_seconds: Annotated[float, Field(ge=0, le=365 * 86400, strict=True)] = 600
+    mode: Literal["soft", "hard"] = "soft"
+    """Hard mode runs no inference whose token count is only an estimate."""
+
+    def __init__(self, **limits: Any) -> None:
+        try:
+            super().__init__(**limits)
+        except ValidationError as error:
+            raise ConfigError(f"The budget is not valid: {explain(error)}.") from None
+
+    def stated(self) -> dict[str, float]:
+        """Only the limits that were written out, for a budget that tightens or raises another."""
+        return {name: getattr(self, name) for name in RESOURCES if name in self.model_fields_set}
+
+
+class Usage(Frozen):
+    """An amount of each resource: a Task's totals, one charge, a ceiling, or what remains under it."""
+
+    steps: int = 0
+    model_requests: int = 0
+    tool_calls: int = 0
+    corrections: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tool_output_bytes: int = 0
+    active_seconds: float = 0
+    unknown_usage: int = 0
+    """Model requests that reported no usage, and were charged their whole reservation."""
+
+    @classmethod
+    def of(cls, amounts: Limits | Budget) -> "Usage":
+        given = vars(amounts) if isinstance(amounts, Budget) else amounts
+        return cls.model_validate({name: given[name] for name in RESOURCES if name in given})
+
+    def __add__(self, other: "Usage") -> "Usage":
+        theirs = vars(other)
+        return Usage(**{name: amount + theirs[name] for name, amount in vars(self).items()})
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        theirs = vars(other)
+        return Usage(**{name: amount - theirs[name] for name, amount in vars(self).items()})
+
+    def at_least(self, other: "Usage") -> "Usage":
+        theirs = vars(other)
+        return Usage(**{name: max(amount, theirs[name]) for name, amount in vars(self).items()})
+
+    def capped(self, limits: Limits, *, above: "Usage | None" = None) -> "Usage":
+        """This ceiling, lowered to allow no more than `limits` on top of `above`."""
+        if not limits:
+            return self
+        other = Usage.of(limits) + (above or NOTHING)
+        return self.model_copy(update={name: min(vars(self)[name], vars(other)[name]) for name in limits})
+
+    def lacks(self, need: "Usage") -> str | None:
+        """The first resource of which this allowance cannot cover `need`. All work needs some time."""
+        have, wanted = vars(self), vars(need)
+        short = next((name for name in RESOURCES if have[name] < wanted[name]), None)
+        return short or ("active_seconds" if self.active_seconds <= 0 else None)
+
+
+NOTHING = Usage()
+MODEL_CALL = Usage(steps=1, model_requests=1)
+TOOL_CALL = Usage(tool_calls=1)
+CORRECTION = Usage(corrections=1)
+
+
+def settle(reserved: Usage, input_tokens: int | None, output_tokens: int | None) -> Usage:
+    """The tokens to charge for a model call: what was reported, or the reservation where nothing was."""
+    return Usage(
+        input_tokens=reserved.input_tokens if input_tokens is None else input_tokens,
+        output_tokens=reserved.output_tokens if output_tokens is None else output_tokens,
+        unknown_usage=int(input_tokens is None or output_tokens is None),
+    )

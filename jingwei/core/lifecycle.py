@@ -1,0 +1,114 @@
+"""From an opened Turn to its one ending. The runtime closes a Turn; an agent never does."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from jingwei.core import names, steps
+from jingwei.core.actions import TEXT_LIMIT, Final
+from jingwei.core.budget import NOTHING, Usage
+from jingwei.core.data import clip, well_formed
+from jingwei.core.ledger import Ledger
+from jingwei.core.reference import reference_agent
+from jingwei.core.report import CANCELLED, Ending, Halt, TurnReport, exhausted
+from jingwei.core.runtime import Placement, Runtime
+from jingwei.core.turn import Turn
+from jingwei.core.work import Address, Close, Frame, Note, Opened
+
+AgentFunction = Callable[[Turn], Awaitable[Any]]
+
+FUNCTIONS: dict[str, AgentFunction] = {}
+"""Custom agents' functions in this process. Workers fill it, and a recorded plan names the entry."""
+
+
+async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, message: str) -> TurnReport:
+    ledger = Ledger(runtime, opened, began)
+    at = at.model_copy(update={"journal": opened.journal})
+    ending = opened.verdict or await _run_agent(ledger, at, opened.ceiling, message)
+    if runtime.cancelled and ending.status == "waiting":
+        ending = CANCELLED
+    ledger.ending = ending
+
+    run = {
+        "status": ending.status,
+        "stop_reason": ending.stop_reason,
+        "attempts": ledger.attempts,
+        "confirmed_steps": ledger.confirmed,
+        "corrections": ledger.corrections,
+        "completion": ending.status == "completed" and ("verified" if ending.evidence else "unverified"),
+        "repeated_observations": ledger.repeats,
+    }
+    ledger.note(Note(key=f"{at.turn}/run", kind="run_v1", body=run))
+    resumable = ending.status == "waiting" or ending.stop_reason == "budget_exhausted"
+    frames = ledger.frames if resumable else {}
+    close = Close(at=at, ending=ending, spent=ledger.spent, frames=frames, asking=ledger.asking)
+    closed = await ledger.insist(close, Placement("close the Turn"))
+    if closed.report:
+        return closed.report
+
+    assert closed.halt is not None
+    if ending.status in ("completed", "waiting") or closed.halt.stop_reason == "superseded":
+        ending = closed.halt  # Nothing that the journal did not take is reported as a success.
+    unrecorded = (*(note.key for note in ledger.notes), f"{at.turn}/close")
+    return report_of(at, ending, ledger.spent).model_copy(update={"unrecorded": unrecorded})
+
+
+def report_of(at: Address, ending: Ending, usage: Usage, limits: Usage = NOTHING) -> TurnReport:
+    return TurnReport(
+        **vars(ending),
+        business_verified=ending.evidence is not None,
+        usage=usage,
+        limits=limits,
+        session_id=at.session,
+        task_id=names.task_of(at.turn),
+        turn_id=at.turn,
+        agent=at.agent,
+    )
+
+
+async def _run_agent(ledger: Ledger, at: Address, ceiling: Usage, message: str) -> Ending:
+    if ledger.plans[at.agent].function:
+        ledger.frames.setdefault("", Frame(message=message))
+    turn = Turn(ledger, at, ceiling, _enter)
+    try:
+        claim = await _enter(turn)
+        evidence = await turn._check(claim)
+    except Halt as halt:
+        return halt.ending
+    return Ending(status="completed", text=claim.text, output=claim.output, evidence=evidence)
+
+
+async def _enter(turn: Turn) -> Final:
+    name = turn._plan.function
+    if name is None:
+        return await reference_agent(turn)
+    if name not in FUNCTIONS:
+        turn._stop("agent_error", f"This worker has no agent function {name!r}. Deploy the same code to all.")
+
+    ledger = turn._ledger
+    task = asyncio.ensure_future(_as_claim(FUNCTIONS[name], turn))
+    await ledger.runtime.wait(turn.remaining.active_seconds, until=task)
+    if not task.done():
+        ledger.ending = ledger.ending or (
+            CANCELLED if ledger.runtime.cancelled else exhausted("active_seconds")
+        )
+    async with turn._busy:  # Accepted work drains first.
+        finished = task.done()
+        task.cancel()
+    error = task.exception() if finished and not task.cancelled() else None
+    ledger.proceed()
+    if error or task.cancelled():
+        detail = clip(well_formed(f"{type(error).__name__}: {error}"), 500) if error else "CancelledError"
+        turn._stop("agent_error", f"The agent's function raised {detail}")
+    steps.require(ledger, turn._ceiling)
+    return task.result()
+
+
+async def _as_claim(function: AgentFunction, turn: Turn) -> Final:
+    answer = await function(turn)
+    if isinstance(answer, str):
+        return Final(text=names.check_text("The agent's answer", answer, TEXT_LIMIT))
+    output = to_jsonable_python(answer)
+    return Final(text=names.check_json("The agent's answer", output, TEXT_LIMIT), output=output)

@@ -1,0 +1,1 @@
+"""What the application defines: agents, tools and settings."""

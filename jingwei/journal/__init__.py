@@ -1,0 +1,1 @@
+"""What was said and done, in SQLite or PostgreSQL."""

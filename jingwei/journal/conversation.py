@@ -1,0 +1,79 @@
+"""The conversation, as a projection of the journal. A step reads only what is new."""
+
+from itertools import chain, takewhile
+
+from jingwei.core.actions import ActionProtocol, Exchange, Mistake, Said
+from jingwei.core.context import BuildReport, Entry, Group
+from jingwei.core.generation import Request
+from jingwei.core.prompting import Prefix
+from jingwei.journal.log import Record, SessionLog
+
+_KINDS = ("said", "tool_result")
+_MOST_CHARACTERS_PER_TOKEN = 8
+_LEAST_CHARACTERS_PER_MESSAGE = 32
+
+
+class Conversation:
+    """What one agent can be shown during one Turn."""
+
+    def __init__(self, protocol: ActionProtocol, scope: str, window: int) -> None:
+        self.groups: list[Group] = []
+        self._protocol, self._scope = protocol, scope
+        self._reach = window * _MOST_CHARACTERS_PER_TOKEN
+        self._seen = 0
+        self._pins: list[int] = []
+
+    def read(self, log: SessionLog) -> list[Entry]:
+        """Entries for `extend`. This changes nothing that a repeated transaction could spoil."""
+        if self._seen:
+            return [self._entry(record) for record in log.scan(self._seen, _KINDS, scope=self._scope)]
+        recent = self._recent(log)
+        self._pins = [] if self._scope else log.head.pins
+        older = (self._group_at(log, seq) for seq in self._pins if recent and seq < recent[0].seq)
+        return [*chain.from_iterable(older), *recent]
+
+    def extend(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.seq > self._seen:
+                if entry.opens_group or not self.groups:
+                    self.groups.append(Group(pinned=entry.seq in self._pins))
+                self.groups[-1].entries.append(entry)
+                self._seen = entry.seq
+
+    def _recent(self, log: SessionLog) -> list[Entry]:
+        """Whole groups, going back only as far as a window could hold."""
+        entries: list[Entry] = []
+        size = groups = 0
+        for record in log.scan(log.last + 1, _KINDS, scope=self._scope, backward=True):
+            entries.append(entry := self._entry(record))
+            item = entry.item
+            size += _LEAST_CHARACTERS_PER_MESSAGE + len(item.text if isinstance(item, Said) else item.view)
+            groups += entry.opens_group
+            at_start = self._scope and isinstance(item, Said) and item.role == "request"
+            if at_start or (entry.opens_group and groups >= 2 and size > self._reach):
+                break
+        return entries[::-1]
+
+    def _group_at(self, log: SessionLog, seq: int) -> list[Entry]:
+        entries = map(self._entry, log.scan(seq - 1, _KINDS, scope=self._scope))
+        return list(takewhile(lambda entry: entry.seq == seq or not entry.opens_group, entries))
+
+    def _entry(self, record: Record) -> Entry:
+        item = Said(**record.body["said"]) if record.kind == "said" else Exchange(**record.body["exchange"])
+        return Entry(record.seq, item, self._protocol)
+
+
+def rebuild(log: SessionLog, request: Record) -> Request:
+    """The exact input of a recorded model call."""
+    prefix = Prefix(**log.read(request.body["prefix"])["prefix"])
+    built = BuildReport(**request.body["context"])
+    source = Conversation(prefix.protocol, request.scope, built.window)
+    tail = map(source._entry, log.scan(built.first_seq - 1, _KINDS, scope=request.scope))
+    entries = [
+        *chain.from_iterable(source._group_at(log, seq) for seq in built.pinned if seq < built.first_seq),
+        *takewhile(lambda entry: entry.seq <= built.last_seq, tail),
+    ]
+    low, high = built.shrunk or (0, 0)
+    parts = (entry.shrunk if low <= entry.seq <= high else entry.messages for entry in entries)
+    hint = request.body["hint"]
+    return prefix.request(tuple(chain.from_iterable(parts)), request.body["prompt"], hint and Mistake(**hint))

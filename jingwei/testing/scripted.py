@@ -1,0 +1,184 @@
+"""A model that says what you tell it to, in process or over HTTP."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from jingwei.core.actions import ActionProtocol
+from jingwei.core.data import Json, JsonObject, dumps
+from jingwei.core.protocol.prompt import ASK_USER, FINAL_ANSWER
+from jingwei.host.tools import Tool
+from jingwei.models.model import Model
+
+Step = Callable[[JsonObject], "Step | str | Reply"]
+_PIECE = 8
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One response. Make one with `call`, `ask`, `answer`, `raw` or `fail`."""
+
+    actions: tuple[JsonObject, ...] = ()
+    text: str | None = None
+    finish_reason: str = "stop"
+    status: int = 200
+    usage: tuple[int, int] | None = (10, 5)
+
+    def __add__(self, other: "Reply") -> "Reply":
+        """Several actions in one response, which a model must not send."""
+        return Reply(self.actions + other.actions)
+
+    def message(self, request: JsonObject) -> JsonObject:
+        """The assistant message, in whichever protocol the request uses."""
+        if self.text is not None:
+            return {"content": self.text}
+        if "tools" not in request:
+            return {"content": dumps(self.actions[0] if len(self.actions) == 1 else self.actions)}
+        if len(self.actions) == 1 and "text" in self.actions[0]:
+            return {"content": self.actions[0]["text"]}
+        calls = (
+            {"id": f"call_{index}", "index": index, "type": "function", "function": _native(action)}
+            for index, action in enumerate(self.actions)
+        )
+        return {"content": None, "tool_calls": list(calls)}
+
+
+def call(tool: str | Tool, /, **arguments: Json) -> Reply:
+    name = tool if isinstance(tool, str) else tool.name
+    return Reply(({"action": "call_tool", "name": name, "arguments": arguments},))
+
+
+def ask(question: str) -> Reply:
+    return Reply(({"action": "ask_user", "question": question},))
+
+
+def answer(value: Json) -> Reply:
+    """A final answer: text, or the JSON value of typed output. A plain string in a script means this."""
+    return Reply(({"action": "final", "text" if isinstance(value, str) else "output": value},))
+
+
+def raw(text: str, finish_reason: str = "stop") -> Reply:
+    """Exactly this content: a malformed action, or the answer to a custom agent's own prompt."""
+    return Reply(text=text, finish_reason=finish_reason)
+
+
+def fail(status: int, message: str = "scripted failure") -> Reply:
+    return Reply(text=message, status=status)
+
+
+def _native(action: JsonObject) -> JsonObject:
+    match action:
+        case {"question": question}:
+            name, arguments = ASK_USER, {"question": question}
+        case {"output": output}:
+            name, arguments = FINAL_ANSWER, output if isinstance(output, dict) else {"output": output}
+        case _:
+            name, arguments = action["name"], action["arguments"]
+    return {"name": name, "arguments": dumps(arguments)}
+
+
+class ScriptedModel:
+    """A Chat Completions server on loopback that gives `steps` in order. Use it in a `with` block.
+
+    A step is a `Reply`, a string, or a function of the request's JSON that returns one. A function
+    in last place answers every further request. It runs on the server's thread, so it may block.
+    """
+
+    def __init__(
+        self, *steps: Reply | str | Step, protocol: ActionProtocol = "native", port: int = 0
+    ) -> None:
+        self.steps = list(steps)
+        self.requests: list[JsonObject] = []
+        self.protocol = protocol
+        self._lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", port), _Handler)
+        self._server.script = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __enter__(self) -> "ScriptedModel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def model(self, **settings: Any) -> Model:
+        """A `Model` that talks to this script."""
+        capability = {"native_tools" if self.protocol == "native" else "json_schema": True}
+        return Model("scripted", **{"base_url": self.url, **capability, **settings})
+
+    def _next(self, request: JsonObject) -> Reply:
+        with self._lock:
+            self.requests.append(request)
+            if not self.steps:
+                return fail(400, "The script has no more steps.")
+            step = self.steps[0] if len(self.steps) == 1 and callable(self.steps[0]) else self.steps.pop(0)
+        while callable(step):
+            try:
+                step = step(request)
+            except Exception as error:
+                return fail(400, f"The script raised {error!r}")
+        if isinstance(step, str):
+            return answer(step) if "tools" in request or "response_format" in request else raw(step)
+        return step
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+    block_on_close = False
+    script: ScriptedModel
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # a cancelled Turn, or a killed worker
+            super().handle()
+
+    def do_POST(self) -> None:
+        data = self.rfile.read(length := int(self.headers["content-length"]))
+        if len(data) < length:
+            raise ConnectionError
+        if not self.path.endswith("/chat/completions"):
+            return self._send(404, "application/json", "{}")
+        request = json.loads(data)
+        reply = self.server.script._next(request)
+        if reply.status != 200:
+            return self._send(reply.status, "application/json", dumps({"error": {"message": reply.text}}))
+        message = {"role": "assistant", **reply.message(request)}
+        ending = {
+            "index": 0,
+            "finish_reason": "tool_calls" if "tool_calls" in message else reply.finish_reason,
+        }
+        usage = reply.usage and {"prompt_tokens": reply.usage[0], "completion_tokens": reply.usage[1]}
+        if not request.get("stream"):
+            whole = {"choices": [{**ending, "message": message}], "usage": usage}
+            return self._send(200, "application/json", json.dumps(whole))
+        text = message.pop("content") or ""
+        deltas = [message, *({"content": text[i : i + _PIECE]} for i in range(0, len(text), _PIECE))]
+        chunks: list[Json] = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+        chunks += [{"choices": [{**ending, "delta": {}}]}, {"choices": [], "usage": usage}]
+        events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+        return self._send(200, "text/event-stream", events + "data: [DONE]\n\n")
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A test's output is no place for an access log."""
+
+    def _send(self, status: int, kind: str, body: str) -> None:
+        data = body.encode()
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)

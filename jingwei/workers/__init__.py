@@ -1,0 +1,1 @@
+"""Worker assembly, pools and the embedded server."""

@@ -1,0 +1,58 @@
+"""Our activities, as Temporal sees them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from jingwei.activities.dispatch import HANDLERS, perform
+from jingwei.activities.services import Services
+from jingwei.core.errors import Refused
+from jingwei.core.report import stopped
+from jingwei.core.work import Outcome, Work
+from jingwei.workflows.wire import pack, unpack
+
+_HEARTBEAT_SECONDS = 1
+
+Activity = Callable[[RawValue], Awaitable[RawValue]]
+
+
+def activities(services: Services, gate: AbstractAsyncContextManager[Any] | None = None) -> list[Activity]:
+    """`gate` is held while each one runs."""
+    return [_activity(services, kind, gate or nullcontext()) for kind in HANDLERS]
+
+
+def _activity(services: Services, kind: type[Work[Any]], gate: AbstractAsyncContextManager[Any]) -> Activity:
+    @activity.defn(name=kind.name)
+    async def run(raw: RawValue) -> RawValue:
+        try:
+            work = unpack(kind, raw)
+        except Refused as refusal:
+            reason: Any = "wrong_key" if refusal.reason == "wrong_key" else "internal_error"
+            return pack(Outcome(halt=stopped(reason, str(refusal))))
+        heart = None if activity.info().is_local else _Heart()
+        try:
+            async with gate:
+                return pack(await perform(services, work))
+        finally:
+            if heart:
+                heart.stop()
+
+    return run
+
+
+class _Heart:
+    """Beats from the first second on, so that short work sends nothing."""
+
+    def __init__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_HEARTBEAT_SECONDS, self._beat)
+
+    def _beat(self) -> None:
+        activity.heartbeat()
+        self._timer = asyncio.get_running_loop().call_later(_HEARTBEAT_SECONDS, self._beat)
+
+    def stop(self) -> None:
+        self._timer.cancel()

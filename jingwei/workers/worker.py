@@ -1,0 +1,191 @@
+"""A worker: Temporal pollers for some agents' Turns and pools, over one set of services."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib.metadata import version
+from typing import Any, Self
+from uuid import uuid4
+
+from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.service import RPCError
+from temporalio.worker import Worker as Poller
+
+from jingwei.activities.services import Services, gather_agents, open_services
+from jingwei.client.client import Client
+from jingwei.client.temporal import TemporalTransport, unreachable
+from jingwei.core import names
+from jingwei.core.budget import Budget
+from jingwei.core.errors import ConfigError, JournalError
+from jingwei.host.agent import Agent, family
+from jingwei.host.tools import is_duration
+from jingwei.journal.journal import PRESENCE_INTERVAL
+from jingwei.workers.bridge import activities
+from jingwei.workflows.turn import TurnWorkflow
+from jingwei.workflows.wire import SEARCH_ATTRIBUTES
+
+_TURNS = 1000
+"""How many Turns a worker holds in memory for each agent, running or parked."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The limits on one tool pool."""
+
+    concurrency: int = 16
+    """Calls at once, in this worker."""
+    rate: float | None = None
+    """Calls started each second for each agent, across all of the pool's workers."""
+
+    def __post_init__(self) -> None:
+        if type(self.concurrency) is not int or self.concurrency < 1:
+            raise ConfigError("A pool's concurrency must be a whole number above 0.")
+        if self.rate is not None and not is_duration(self.rate):
+            raise ConfigError("A pool's rate must be a number of calls a second, above 0.")
+
+
+def pools_of(agent: Agent[Any]) -> set[str]:
+    parts = (part for member in family(agent) for part in (member.model, *member.tools))
+    return {part.pool for part in parts if not isinstance(part, Agent) and part.pool}
+
+
+class Worker:
+    """Serves `agents` while its `async with` block lasts, and drains running tools on the way out.
+
+    With no `pools` it serves Turns and unpooled work. With `pools` it serves only those, unless
+    `turns` is also true. `budget` is a cap on every Task, whatever the agent or the caller says.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        agents: Sequence[Agent[Any]],
+        *,
+        pools: Mapping[str, Pool] | Collection[str] = (),
+        turns: bool | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        if not isinstance(client.transport, TemporalTransport):
+            raise ConfigError("A Worker needs a client from jingwei.connect.")
+        self._client, self._transport, self._budget = client, client.transport, budget
+        self.agents = [agents] if isinstance(agents, Agent) else list(dict.fromkeys(agents))
+        gather_agents(self.agents)
+        pools = [pools] if isinstance(pools, str) else pools
+        self.pools = dict(pools) if isinstance(pools, Mapping) else dict.fromkeys(pools, Pool())
+        self.turns = not self.pools if turns is None else turns
+        known = set().union(*map(pools_of, self.agents))
+        for name in self.pools.keys() - known:
+            raise ConfigError(
+                f"No tool or model is in pool {name!r}. The pools are: {', '.join(sorted(known)) or 'none'}."
+            )
+        self.queues: list[str] = []
+        self._id = uuid4().hex
+        self._stack = AsyncExitStack()
+        self._running: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            journal = self._client.journal
+            await journal.adopt_key()
+            only = None if self.turns else self.pools.keys()
+            self.services = await stack.enter_async_context(
+                open_services(journal, self.agents, budget=self._budget, only_pools=only)
+            )
+            self.services.indexed = self.turns and await self._has_search_attributes()
+            pollers = self._pollers(self.services, stack)
+            self.queues = [poller.task_queue for poller in pollers]
+            await journal.announce(self._id, self.queues)
+            stack.push_async_callback(self._sign_out, asyncio.create_task(self._keep_present()))
+            self._running = [asyncio.create_task(poller.run()) for poller in pollers]
+            stack.push_async_callback(self._drain, pollers)
+            await self._until_polling(pollers)
+            for agent in self.agents if self.turns else ():
+                self._client.output_types[agent.name] = agent.output_type
+                self._transport.local_agents.append(agent.name)
+                stack.callback(self._transport.local_agents.remove, agent.name)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def wait(self) -> None:
+        """Serve until cancelled. Raises if Temporal refuses the worker for good."""
+        done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+        if error := done.pop().exception():
+            cause = str(error.__cause__ or error)[:300]
+            raise unreachable(self._transport.temporal.service_client.config.target_host, cause)
+
+    def _pollers(self, services: Services, stack: AsyncExitStack) -> list[Poller]:
+        common: dict[str, Any] = {
+            "build_id": f"jingwei-{version('jingwei-runtime')}",  # without one, every loaded module is hashed
+            # After this, inference is handed to another worker. Tools are left to finish or time out.
+            "graceful_shutdown_timeout": timedelta(seconds=2),
+            "max_heartbeat_throttle_interval": timedelta(seconds=2),
+        }
+        temporal, pollers = self._transport.temporal, []
+        threads = stack.enter_context(ThreadPoolExecutor(4, thread_name_prefix="jingwei-workflow"))
+        for agent in self.agents if self.turns else ():
+            pollers.append(
+                Poller(
+                    temporal,
+                    task_queue=names.queue(agent.name),
+                    workflows=[TurnWorkflow],
+                    activities=activities(services),
+                    workflow_task_executor=threads,
+                    max_cached_workflows=_TURNS,
+                    max_concurrent_workflow_tasks=_TURNS,
+                    max_concurrent_local_activities=_TURNS,
+                    max_concurrent_activities=_TURNS,
+                    sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                    **common,
+                )
+            )
+        for name, pool in self.pools.items():
+            shared = activities(services, asyncio.Semaphore(pool.concurrency))
+            pollers += [
+                Poller(
+                    temporal,
+                    task_queue=names.queue(agent.name, name),
+                    activities=shared,
+                    max_concurrent_activities=pool.concurrency,
+                    max_task_queue_activities_per_second=pool.rate,
+                    **common,
+                )
+                for agent in self.agents
+                if name in pools_of(agent)
+            ]
+        return pollers
+
+    async def _until_polling(self, pollers: list[Poller]) -> None:
+        while not all(poller.is_running for poller in pollers):
+            if any(task.done() for task in self._running):
+                await self.wait()
+            await asyncio.sleep(0.005)
+
+    async def _has_search_attributes(self) -> bool:
+        temporal = self._transport.temporal
+        try:
+            request = ListSearchAttributesRequest(namespace=temporal.namespace)
+            found = await temporal.operator_service.list_search_attributes(request)
+        except RPCError:  # not allowed to ask
+            return False
+        return set(SEARCH_ATTRIBUTES) <= set(found.custom_attributes)
+
+    async def _keep_present(self) -> None:
+        while True:
+            await asyncio.sleep(PRESENCE_INTERVAL)
+            with suppress(JournalError):  # Turns report that for themselves.
+                await self._client.journal.announce(self._id, self.queues)
+
+    async def _sign_out(self, presence: asyncio.Task[None]) -> None:
+        presence.cancel()
+        with suppress(JournalError):
+            await self._client.journal.announce(self._id, ())
+
+    async def _drain(self, pollers: list[Poller]) -> None:
+        await asyncio.gather(*(poller.shutdown() for poller in pollers if poller.is_running))
+        await asyncio.gather(*self._running, return_exceptions=True)

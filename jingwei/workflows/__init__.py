@@ -1,0 +1,1 @@
+"""The Turn workflow. Deterministic code that gives the core its Temporal runtime."""

@@ -1,0 +1,90 @@
+"""The core's runtime on Temporal: work becomes activities, and waiting becomes timers."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, cast
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import FailureError, TimeoutError, TimeoutType
+
+from jingwei.core import names
+from jingwei.core.errors import Refused
+from jingwei.core.report import stopped
+from jingwei.core.runtime import SLACK, Lost, Placement
+from jingwei.core.work import OutcomeT, Work
+from jingwei.workflows.wire import pack, unpack
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+_PICK_UP = timedelta(seconds=10)
+_ONCE = RetryPolicy(maximum_attempts=1)  # Retries are the core's decision, so that the ledger sees each.
+_WAIT = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+_MOST_EVENTS, _MOST_BYTES = 51_200, 50 * 1024 * 1024
+
+
+class TemporalRuntime:
+    def __init__(self, agent: str) -> None:
+        self.cancelled = False
+        self._agent = agent
+        self._info = workflow.info()
+        self._cancellable: asyncio.Future[Any] | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self._cancellable:
+            self._cancellable.cancel()
+
+    @property
+    def fullness(self) -> float:
+        info = self._info
+        return max(
+            info.get_current_history_length() / _MOST_EVENTS, info.get_current_history_size() / _MOST_BYTES
+        )
+
+    def now(self) -> float:
+        return workflow.time()
+
+    async def wait(self, seconds: float, until: asyncio.Future[Any] | None = None) -> None:
+        with suppress(asyncio.TimeoutError):
+            await workflow.wait_condition(
+                lambda: self.cancelled or (until is not None and until.done()), timeout=max(seconds, 0.001)
+            )
+
+    async def perform(self, work: Work[OutcomeT], placement: Placement) -> OutcomeT:
+        options: dict[str, Any] = {
+            "result_type": RawValue,
+            "start_to_close_timeout": timedelta(seconds=placement.timeout + SLACK),
+            "retry_policy": _ONCE,
+            "cancellation_type": _WAIT,
+            "summary": placement.summary,
+        }
+        if placement.local:
+            handle = workflow.start_local_activity(work.name, pack(work), **options)
+        else:
+            handle = workflow.start_activity(
+                work.name,
+                pack(work),
+                task_queue=names.queue(self._agent, placement.pool),
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                schedule_to_start_timeout=_PICK_UP if placement.pool else None,
+                **options,
+            )
+        self._cancellable = handle if placement.cancellable else None
+        try:
+            return cast(OutcomeT, unpack(work.outcome, await handle))
+        except FailureError as error:
+            cause = error.cause or error
+            unstarted = isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
+            raise Lost(
+                cause.message if isinstance(cause, FailureError) else str(cause), unstarted=unstarted
+            ) from None
+        except asyncio.CancelledError:
+            if not self.cancelled:
+                raise
+            raise Lost("cancelled", unstarted=True) from None
+        except Refused as refusal:
+            reason: Any = "wrong_key" if refusal.reason == "wrong_key" else "internal_error"
+            return cast(OutcomeT, work.outcome(halt=stopped(reason, str(refusal))))
+        finally:
+            self._cancellable = None

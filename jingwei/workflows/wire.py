@@ -1,0 +1,62 @@
+"""What crosses Temporal. It is plain JSON that we encode ourselves, so any client's converter will do."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue, SearchAttributeKey
+
+from jingwei.core.answers import Answer, Start
+from jingwei.core.data import Frozen, explain
+from jingwei.core.errors import Refused
+from jingwei.core.report import TurnReport
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+AGENT = SearchAttributeKey.for_keyword("JingweiAgent")
+TASK = SearchAttributeKey.for_keyword("JingweiTask")
+STATE = SearchAttributeKey.for_keyword("JingweiState")
+STOP_REASON = SearchAttributeKey.for_keyword("JingweiStopReason")
+SEARCH_ATTRIBUTES = tuple(key.name for key in (AGENT, TASK, STATE, STOP_REASON))
+
+_JSON = {"encoding": b"json/plain"}
+
+
+class TurnInput(Start):
+    """A run begins with a `message`, parked after the Turn in `report`, or with an `answer`."""
+
+    message: str = Field(default="", repr=False)
+    journal: str | None = None
+    report: TurnReport | None = None
+    answer: Answer | None = None
+    cancel: bool = False
+    """A cancel arrived as the last run ended. Temporal does not carry it over."""
+    indexed: bool = False
+
+    @property
+    def start(self) -> Start:
+        return Start(**{name: getattr(self, name) for name in Start.model_fields})
+
+
+class Receipt(Frozen):
+    """What the `answer` update returns."""
+
+    run_id: str
+    turn_id: str
+
+
+def pack(record: BaseModel, *, whole: bool = False) -> RawValue:
+    data = record.__pydantic_serializer__.to_json(record, exclude_defaults=not whole)
+    return RawValue(Payload(metadata=_JSON, data=data))
+
+
+def unpack(kind: type[ModelT], raw: Any) -> ModelT:
+    payload = raw.payload if isinstance(raw, RawValue) else raw
+    if not isinstance(payload, Payload):
+        raise Refused("invalid", "Send exactly one JSON object.")
+    if payload.metadata.get("encoding") == b"binary/encrypted":
+        raise Refused("wrong_key", "A payload is encrypted with a key that JINGWEI_KEYS lacks. Add that key.")
+    try:
+        return kind.model_validate_json(payload.data)
+    except ValidationError as error:
+        raise Refused("invalid", f"The JSON is not a valid {kind.__name__}: {explain(error)}.") from None
