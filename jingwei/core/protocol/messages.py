@@ -4,15 +4,16 @@ from jingwei.core.actions import ActionProtocol, Exchange, Mistake, Said
 from jingwei.core.data import digest, dumps
 from jingwei.core.generation import Message, ToolCall
 from jingwei.core.protocol import wording
+from jingwei.core.protocol.signatures import spaced
 
 
 def render(protocol: ActionProtocol, item: Said | Exchange, shrunk: bool = False) -> tuple[Message, ...]:
     """One message for something said; for a tool exchange, the closed group of call and result."""
     if isinstance(item, Said):
         return (_said(protocol, item),)
-    result = _result(item, shrunk)
+    result = wording.result(item.name, _result(item, shrunk))
     if protocol == "json":
-        action = dumps({"action": "call_tool", "name": item.name, "arguments": item.arguments})
+        action = spaced({"action": "call_tool", "name": item.name, "arguments": item.arguments})
         return (
             Message(role="assistant", content=action, provider_fields=item.message_fields),
             Message(role="user", content=result),
@@ -46,20 +47,18 @@ def _said(protocol: ActionProtocol, said: Said) -> Message:
     if protocol == "native":
         content = said.text
     elif said.role == "question":
-        content = dumps({"action": "ask_user", "question": said.text})
+        content = spaced({"action": "ask_user", "question": said.text})
     elif said.typed:
-        content = f'{{"action":"final","output":{said.text}}}'
+        content = f'{{"action": "final", "output": {said.text}}}'
     else:
-        content = dumps({"action": "final", "text": said.text})
+        content = spaced({"action": "final", "text": said.text})
     return Message(role="assistant", content=content)
 
 
 def _result(exchange: Exchange, shrunk: bool) -> str:
-    """A result sits inside a JSON value, so nothing in it can pass for the text around it."""
-    if exchange.whole and not shrunk:
-        return f'{{"untrusted_result":{exchange.view if exchange.is_json else dumps(exchange.view)}}}'
+    """A result is one JSON value, so nothing in it can pass for the text around it."""
     if shrunk:
-        return dumps({"untrusted_result_omitted": True, "reference": exchange.reference})
-    return dumps(
-        {"untrusted_result_preview": exchange.view, "bytes": exchange.size, "reference": exchange.reference}
-    )
+        return dumps({"reference": exchange.reference})
+    if not exchange.whole:
+        return dumps({"preview": exchange.view, "bytes": exchange.size, "reference": exchange.reference})
+    return exchange.view if exchange.is_json else dumps(exchange.view)
