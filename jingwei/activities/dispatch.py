@@ -4,11 +4,10 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-import structlog
-
-from jingwei.activities import inference, recovery, tools, turns
+from jingwei.activities import inference, recovery, telemetry, tools, turns
 from jingwei.activities.kit import describe
 from jingwei.activities.services import Services, identities
+from jingwei.activities.telemetry import logger
 from jingwei.core import work as kinds
 from jingwei.core.errors import JournalError
 from jingwei.core.report import Halt, stopped
@@ -28,10 +27,13 @@ HANDLERS: dict[type[Work[Any]], Callable[[Services, Any], Awaitable[Any]]] = {
     kinds.Close: turns.close_turn,
 }
 
-logger = structlog.get_logger("jingwei")
-
 
 async def perform(services: Services, work: Work[OutcomeT]) -> OutcomeT:
+    doing = _perform(services, work)
+    return await (telemetry.watch(services, work, doing) if telemetry.is_watched() else doing)
+
+
+async def _perform(services: Services, work: Work[OutcomeT]) -> OutcomeT:
     try:
         if work.at.journal not in (None, services.journal.id):
             message = (
