@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -95,7 +94,7 @@ class Worker:
                 open_services(journal, self.agents, budget=self._budget, only_pools=only)
             )
             self.services.indexed = self.turns and await self._has_search_attributes()
-            pollers = self._pollers(self.services, stack)
+            pollers = self._pollers(self.services)
             self.queues = [poller.task_queue for poller in pollers]
             await journal.announce(self._id, self.queues)
             stack.push_async_callback(self._sign_out, asyncio.create_task(self._keep_present()))
@@ -119,7 +118,7 @@ class Worker:
             cause = str(error.__cause__ or error)[:300]
             raise unreachable(self._transport.temporal.service_client.config.target_host, cause)
 
-    def _pollers(self, services: Services, stack: AsyncExitStack) -> list[Poller]:
+    def _pollers(self, services: Services) -> list[Poller]:
         common: dict[str, Any] = {
             "build_id": f"jingwei-{version('jingwei-runtime')}",  # without one, every loaded module is hashed
             # After this, inference is handed to another worker. Tools are left to finish or time out.
@@ -127,7 +126,6 @@ class Worker:
             "max_heartbeat_throttle_interval": timedelta(seconds=2),
         }
         temporal, pollers = self._transport.temporal, []
-        threads = stack.enter_context(ThreadPoolExecutor(4, thread_name_prefix="jingwei-workflow"))
         for agent in self.agents if self.turns else ():
             pollers.append(
                 Poller(
@@ -135,7 +133,9 @@ class Worker:
                     task_queue=names.queue(agent.name),
                     workflows=[TurnWorkflow],
                     activities=activities(services),
-                    workflow_task_executor=threads,
+                    # This runs workflow code on the event loop, which saves two thread switches an activity.
+                    # It also turns off the watch for code that blocks, so a custom agent keeps its thread.
+                    debug_mode=not any(member.function for member in family(agent)),
                     max_cached_workflows=_TURNS,
                     max_concurrent_workflow_tasks=_TURNS,
                     max_concurrent_local_activities=_TURNS,
