@@ -105,7 +105,7 @@ class _Attempt:
         request, report = await fit(
             groups if work.history else [],
             lambda messages: offer.prefix.request(messages, work.prompt, work.hint),
-            kit.gateway.count,
+            kit.count,
             window=await kit.gateway.window(),
             reserve=model.max_output_tokens,
             margin=model.safety_margin,

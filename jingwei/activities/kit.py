@@ -9,7 +9,7 @@ from typing import Any
 from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import KIB, clip, digest, well_formed
 from jingwei.core.errors import ConfigError
-from jingwei.core.generation import Message
+from jingwei.core.generation import Message, ModelError, Request, TokenCount
 from jingwei.core.lifecycle import FUNCTIONS
 from jingwei.core.prompting import Prefix
 from jingwei.core.protocol import Prompt, build_prompt
@@ -77,6 +77,14 @@ class Kit:
             return None
         version = await ask_host("state_version", self.agent.state_version, context)
         return None if version is None else short_text("A state version", version)
+
+    async def count(self, request: Request) -> TokenCount:
+        try:
+            return await self.gateway.count(request)
+        except ModelError:
+            raise
+        except Exception as error:
+            raise policy_error(f"The host's counter raised {describe(error)}") from None
 
     def _offer(self, names: tuple[str, ...]) -> Offer:
         agent = self.agent

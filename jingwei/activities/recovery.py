@@ -5,7 +5,8 @@ from contextlib import suppress
 from jingwei.activities import process
 from jingwei.activities.kit import ask_host
 from jingwei.activities.services import Services, identities
-from jingwei.activities.tools import context_of, logger
+from jingwei.activities.telemetry import logger
+from jingwei.activities.tools import context_of
 from jingwei.core import names
 from jingwei.core.errors import Refused
 from jingwei.core.report import Halt, stopped

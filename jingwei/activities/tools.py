@@ -4,15 +4,15 @@ import asyncio
 import os
 import traceback
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
-import structlog
-
 from jingwei.activities import process
 from jingwei.activities.kit import ask_host, describe, policy_error
 from jingwei.activities.services import Services, identities, undisturbed
+from jingwei.activities.telemetry import logger
 from jingwei.core import names
 from jingwei.core.data import clip, well_formed
 from jingwei.core.errors import JournalError, OutcomeUnknown
@@ -29,7 +29,6 @@ _STRICTNESS = ("read_only", "idempotent", "write")
 _EXIT_SECONDS = 1
 _LATE_TRIES = 60
 
-logger = structlog.get_logger("jingwei")
 Write = Callable[[SessionLog], None]
 
 
@@ -38,7 +37,9 @@ async def context_of(services: Services, work: UseTool) -> ToolContext:
     opened = cache.opened or await services.transact(
         work.at, lambda log: cache.terms(log, work.at.turn), "read"
     )
-    return ToolContext(work.key, work.attempt, **identities(work.at), tool=work.tool, values=opened["values"])
+    return ToolContext(
+        work.key, work.attempt, **identities(work.at), tool=work.tool, values=deepcopy(opened["values"])
+    )
 
 
 async def use_tool(services: Services, work: UseTool) -> Used:
@@ -88,7 +89,7 @@ async def _permit(tool: Tool | None, work: UseTool, context: ToolContext) -> boo
     if problem := compile_schema(tool.parameters).problem(work.arguments):
         raise Halt(stopped("denied", f"The arguments do not fit tool {tool.name!r}: {problem}."))
     for guard in tool.guards:
-        verdict = await ask_host("guard", guard, dict(work.arguments), context)
+        verdict = await ask_host("guard", guard, deepcopy(work.arguments), context)
         if verdict is False or isinstance(verdict, str):
             reason = f": {clip(well_formed(verdict), 500)}" if verdict else "."
             raise Halt(stopped("denied", f"A guard denied the call to {tool.name!r}{reason}"))
@@ -96,7 +97,7 @@ async def _permit(tool: Tool | None, work: UseTool, context: ToolContext) -> boo
             raise policy_error("A guard must return None or True to allow, and False or a reason to deny.")
     if isinstance(tool.approval, bool):
         return tool.approval
-    verdict = await ask_host("approval predicate", tool.approval, dict(work.arguments), context)
+    verdict = await ask_host("approval predicate", tool.approval, deepcopy(work.arguments), context)
     if not isinstance(verdict, bool):
         raise policy_error("An approval predicate must return True or False.")
     return verdict

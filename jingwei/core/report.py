@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.data import Frozen, Json, JsonObject
+from jingwei.core.names import TURN_ID
 
 OutputT = TypeVar("OutputT", default=Any, covariant=True)
 
@@ -52,7 +53,7 @@ class Pending(Frozen):
     kind: WaitKind
     session_id: str
     task_id: str
-    turn_id: str
+    turn_id: str = Field(pattern=TURN_ID)
     agent: str
     question: str | None = Field(default=None, repr=False)
     tool: str | None = None

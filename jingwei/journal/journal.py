@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from jingwei.core.errors import ConfigError
+from jingwei.core.errors import ConfigError, Refused
 from jingwei.journal.cipher import Cipher, WrongKey
 from jingwei.journal.log import NO_KEY, SessionLog
 from jingwei.journal.sql import MIGRATIONS, Database, Mode, Sql, T, migrate, read_meta, write_meta
@@ -20,10 +20,12 @@ class Journal:
         self.database, self.id, self.cipher = database, identity, cipher
 
     @classmethod
-    async def open(cls, url: str, cipher: Cipher | None = None) -> "Journal":
-        database = await _connect(url)
+    async def open(cls, url: str, cipher: Cipher | None = None, *, create: bool = True) -> "Journal":
+        database = await _connect(url, create)
         try:
             meta = await database.transact(read_meta, "read")
+            if not meta and not create:
+                raise _absent(database.place)
             if meta.get("version") != str(len(MIGRATIONS)):
                 meta = await database.transact(migrate, "durable")
             if (key := meta.get("key")) and (cipher is None or key not in cipher.key_ids):
@@ -73,12 +75,20 @@ class Journal:
         return {queue for (queue,) in await self.database.transact(lambda sql: sql(query, since), "read")}
 
 
-async def _connect(url: str) -> Database:
+def _absent(place: object) -> Refused:
+    advice = "Run this in the workers' folder, or set JINGWEI_STORE."
+    return Refused("no_journal", f"There is no journal at {place}. {advice}")
+
+
+async def _connect(url: str, create: bool) -> Database:
     scheme, _, rest = url.strip().partition("://")
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest.strip("/"):
         # As in file: URLs, the path starts at the third slash; `sqlite:///./x.db` is relative.
         path = rest[1:] if rest.startswith(("/./", "/../", "/~", "//")) or rest[2:3] == ":" else rest
-        return Sqlite(Path(path).expanduser().absolute())
+        file = Path(path).expanduser().absolute()
+        if not create and not file.exists():
+            raise _absent(file)
+        return Sqlite(file)
     if scheme.lower() in ("postgresql", "postgres"):
         try:
             from jingwei.journal.postgres import Postgres

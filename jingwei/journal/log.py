@@ -142,8 +142,12 @@ class SessionLog:
             if self._cipher is None:
                 raise WrongKey(NO_KEY)
             data = self._cipher.open(data)
-        body = from_json(data)
-        if body.pop("version", None) != VERSION:
+        try:
+            body = from_json(data)
+            version = body.pop("version", None)
+        except (ValueError, TypeError, AttributeError):
+            raise JournalError(f"Record {key!r} is damaged. Restore the journal from a backup.") from None
+        if version != VERSION:
             raise JournalError(f"Record {key!r} has a version that this Jingwei does not know. Upgrade it.")
         return Record(seq, key, kind, turn, scope, at, parse_charge(charge), body)
 

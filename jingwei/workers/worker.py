@@ -10,6 +10,7 @@ from typing import Any, Self
 from uuid import uuid4
 
 from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError
 from temporalio.worker import Worker as Poller
 
@@ -82,7 +83,7 @@ class Worker:
             )
         self.queues: list[str] = []
         self._id = uuid4().hex
-        self._stack = AsyncExitStack()
+        self._stack, self._serving = AsyncExitStack(), False
         self._running: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -105,10 +106,19 @@ class Worker:
                 self._client.output_types[agent.name] = agent.output_type
                 self._transport.local_agents.append(agent.name)
                 stack.callback(self._transport.local_agents.remove, agent.name)
-            self._stack = stack.pop_all()
+            self._stack, self._serving = stack.pop_all(), True
         return self
 
+    @property
+    def temporal(self) -> TemporalClient:
+        return self._transport.temporal
+
+    @property
+    def is_polling(self) -> bool:
+        return self._serving and not any(task.done() for task in self._running)
+
     async def __aexit__(self, *_: object) -> None:
+        self._serving = False
         await self._stack.aclose()
 
     async def wait(self) -> None:

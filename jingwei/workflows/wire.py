@@ -1,5 +1,6 @@
 """What crosses Temporal. It is plain JSON that we encode ourselves, so any client's converter will do."""
 
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -12,6 +13,9 @@ from jingwei.core.errors import Refused
 from jingwei.core.report import TurnReport
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+
+TASK_TIMEOUT = timedelta(seconds=5)
+"""A cancel waits for a local activity for up to 80% of this."""
 
 AGENT = SearchAttributeKey.for_keyword("JingweiAgent")
 TASK = SearchAttributeKey.for_keyword("JingweiTask")
