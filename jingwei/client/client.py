@@ -97,6 +97,8 @@ class Client:
             raise Refused("invalid", f"{agent[:64]!r} is not an agent's name.")
         if if_waiting not in ("raise", "reply", "abandon"):
             raise Refused("invalid", 'if_waiting must be "raise", "reply" or "abandon".')
+        if not isinstance(values, Mapping | None) or not isinstance(budget, Budget | None):
+            raise Refused("invalid", "`values` must be a dict, and `budget` a Budget.")
         start = _valid(
             Start,
             message=names.check_text("The message", message, TEXT_LIMIT),

@@ -19,6 +19,7 @@ async def connect(
     *,
     store: str | None = None,
     folder: str | Path = settings.FOLDER,
+    create: bool = True,
     **options: Any,
 ) -> Client:
     """Connect to a running Temporal. `options` go to `temporalio.client.Client.connect`.
@@ -34,20 +35,26 @@ async def connect(
         # Its plugins have already shaped this configuration, and must not take over our workers.
         temporal = TemporalClient(**{**config, "plugins": []})
     else:
-        try:
-            configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
-        except RuntimeError as error:
-            raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
-        host = configured.pop("target_host", None)
-        host = address or host or settings.embedded_address(folder) or "localhost:7233"
-        try:
-            temporal = await TemporalClient.connect(
-                host, **{**configured, "data_converter": data_converter(cipher), **options}
-            )
-        except (RuntimeError, ValueError) as error:
-            raise unreachable(host, _cause(str(error))) from None
-    journal = await Journal.open(settings.store_url(store, folder), cipher)
+        temporal = await connect_temporal(address, folder, **options)
+    journal = await Journal.open(settings.store_url(store, folder), cipher, create=create)
     return Client(TemporalTransport(temporal, journal), journal)
+
+
+async def connect_temporal(
+    address: str | None = None, folder: Path = settings.FOLDER, **options: Any
+) -> TemporalClient:
+    try:
+        configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
+    except RuntimeError as error:
+        raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
+    host = configured.pop("target_host", None)
+    host = address or host or settings.embedded_address(folder) or "localhost:7233"
+    try:
+        return await TemporalClient.connect(
+            host, **{**configured, "data_converter": data_converter(settings.cipher()), **options}
+        )
+    except (RuntimeError, ValueError) as error:
+        raise unreachable(host, _cause(str(error))) from None
 
 
 def _cause(message: str) -> str:

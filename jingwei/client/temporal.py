@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from functools import partial
 
 from temporalio.api.common.v1 import Payload, WorkflowExecution
@@ -28,10 +27,7 @@ from jingwei.core.answers import Answer, Start, stale
 from jingwei.core.errors import NoWorker, Refused, Unavailable
 from jingwei.core.report import TurnReport
 from jingwei.journal.journal import Journal
-from jingwei.workflows.wire import Receipt, TurnInput, pack, unpack
-
-TASK_TIMEOUT = timedelta(seconds=5)
-"""A cancel waits for a local activity for up to 80% of this."""
+from jingwei.workflows.wire import TASK_TIMEOUT, Receipt, TurnInput, pack, unpack
 
 _GRACE = 3
 _PATIENCE = 60
