@@ -35,14 +35,14 @@ _PARKED_EVENTS = 2000
 @workflow.defn(name=names.WORKFLOW, sandboxed=False, failure_exception_types=[Exception])
 class TurnWorkflow:
     @workflow.init
-    def __init__(self, raw: RawValue = _NO_INPUT, extra: RawValue = _NO_INPUT) -> None:
+    def __init__(self, raw: RawValue = _NO_INPUT) -> None:
         self._info = workflow.info()
         self._agent = names.agent_of(self._info.task_queue)
         self._runtime = TemporalRuntime(self._agent)
         self._fault: Ending | None = None
         self._input = TurnInput()
         try:
-            self._input = unpack(TurnInput, raw if extra is None else None)
+            self._input = unpack(TurnInput, raw)
             names.check_name("The workflow ID", self._info.workflow_id)
             if self._input.report is None:
                 (self._input.answer or self._input).check()
@@ -55,7 +55,7 @@ class TurnWorkflow:
             self._door.admitted = Admitted(self._input.answer, by_signal=True)
 
     @workflow.run
-    async def run(self, raw: RawValue = _NO_INPUT, extra: RawValue = _NO_INPUT) -> RawValue:
+    async def run(self, raw: RawValue = _NO_INPUT) -> RawValue:
         if self._input.cancel:
             self._runtime.cancel()
         turn = asyncio.ensure_future(self._turn())
