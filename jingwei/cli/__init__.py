@@ -1,0 +1,1 @@
+"""The `jingwei` command. Modules that declare commands import the rest late, so that help is quick."""

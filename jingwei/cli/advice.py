@@ -1,0 +1,81 @@
+"""What a Session waits for, and the exact commands that move it on."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from jingwei.cli.terminal import exact
+
+if TYPE_CHECKING:
+    from jingwei.core.report import Pending, TurnReport
+
+_ANSWERS: dict[str, list[tuple[str, ...]]] = {
+    "question": [("reply", "YOUR ANSWER")],
+    "approval": [("approve",), ("deny",)],
+    "checkpoint": [("continue",)],
+    "review": [("resolve", "--executed", "ITS RESULT"), ("resolve", "--not-executed")],
+}
+
+
+def request(pending: "Pending") -> str:
+    """A call's arguments are never shortened: they are what the person decides on."""
+    call = f"{pending.tool} {exact(pending.arguments)}"
+    match pending.kind:
+        case "question":
+            return pending.question or ""
+        case "approval":
+            return f"Approval needed: {call}"
+        case "review":
+            return f"Review needed. Nobody knows whether this call took effect: {call}"
+        case "checkpoint":
+            return "Paused at a checkpoint."
+
+
+def spell(verb: str, session: str, *words: str, app: str | None = None) -> str:
+    tail = ["--app", app] if app else []
+    if not session.startswith("-"):
+        return _join("jingwei", verb, session, *words, *tail)
+    texts = 1 if verb == "reply" else 0  # `--` keeps the name from being read as an option
+    return _join("jingwei", verb, *words[texts:], *tail, "--", session, *words[:texts])
+
+
+def answers_to(pending: "Pending", app: str | None) -> list[str]:
+    return [
+        spell(verb, pending.session_id, *words, "--to", pending.turn_id, app=app)
+        for verb, *words in _ANSWERS[pending.kind]
+    ]
+
+
+def next_commands(report: "TurnReport", app: str | None, *, unresolved: bool = False) -> list[str]:
+    session = report.session_id
+    if report.pending:
+        return answers_to(report.pending, app)
+    if report.status == "running":
+        return [spell("cancel", session, app=app)]
+    if unresolved:
+        return [spell(verb, session, *words, app=app) for verb, *words in _ANSWERS["review"]]
+    if report.stop_reason == "budget_exhausted":
+        return [spell("grant", session, *_top_up(report), "--why", "YOUR REASON", app=app)]
+    return [
+        _join(
+            "jingwei",
+            "run",
+            report.agent,
+            "YOUR MESSAGE",
+            "--session",
+            session,
+            *(["--app", app] if app else []),
+        )
+    ]
+
+
+def _top_up(report: "TurnReport") -> list[str]:
+    """As much again of the resource that the stop names."""
+    from jingwei.core.budget import RESOURCES, Budget
+
+    name = next((name for name in RESOURCES if name in (report.message or "")), "steps")
+    amount = getattr(report.limits, name) or getattr(Budget(), name)
+    return [f"--{name.replace('_', '-')}", str(max(round(amount), 1))]
+
+
+def _join(*words: str) -> str:
+    return shlex.join(words)

@@ -1,0 +1,56 @@
+"""What every command shares: `--json`, an event loop, errors as sentences, and the exit status."""
+
+import io
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import redirect_stdout
+from functools import wraps
+from typing import Any
+
+import click
+
+from jingwei.core.errors import ConfigError, JingweiError, Refused, SessionWaiting
+
+Body = Callable[..., Coroutine[Any, Any, int | None]]
+
+
+def command(name: str) -> Callable[[Body], click.Command]:
+    """Make a command of a coroutine that takes a `Terminal` first and may return an exit status."""
+
+    def declare(body: Body) -> click.Command:
+        @wraps(body)
+        def invoke(as_json: bool, **options: Any) -> None:
+            sys.exit(_execute(body, as_json, options))
+
+        made = click.command(name)(invoke)
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        return made
+
+    return declare
+
+
+def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
+    import asyncio
+
+    from jingwei.cli.advice import answers_to
+    from jingwei.cli.terminal import Terminal
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    terminal = Terminal(as_json=as_json, app=options.get("app"))
+    try:
+        # The terminal has taken stdout for results. Whatever an APP prints goes to stderr.
+        with redirect_stdout(sys.stderr):
+            return asyncio.run(body(terminal, **options)) or 0
+    except JingweiError as error:
+        terminal.note(f"Error: {error}", "red")
+        pending = error.pending if isinstance(error, SessionWaiting) else None
+        if as_json:
+            reason = error.reason if isinstance(error, Refused) else None
+            waits = pending and pending.model_dump(mode="json")
+            terminal.json(
+                {"error": type(error).__name__, "reason": reason, "message": str(error), "pending": waits}
+            )
+        elif pending:
+            terminal.suggest(answers_to(pending, terminal.app))
+        return 2 if isinstance(error, ConfigError) else 1

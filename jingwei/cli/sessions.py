@@ -1,0 +1,127 @@
+"""Commands that read or maintain the journal. They work while Temporal is down."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from jingwei.cli import options
+from jingwei.cli.command import command
+from jingwei.core.errors import Refused
+
+if TYPE_CHECKING:
+    from jingwei.cli.terminal import Terminal
+    from jingwei.journal.journal import Journal
+
+
+async def open_journal() -> "Journal":
+    """The journal alone, which spares a command the import of Temporal's SDK."""
+    from jingwei.host import settings
+    from jingwei.journal.journal import Journal
+
+    return await Journal.open(settings.store_url(), settings.cipher())
+
+
+@command("show")
+@options.session
+@click.option("--all", "everything", is_flag=True, help="Show every Task, not only the latest.")
+async def show(terminal: "Terminal", session: str, everything: bool) -> None:
+    """Show what happened in a Session, and what to do next."""
+    from jingwei.cli.access import reach
+    from jingwei.cli.timeline import show_session
+
+    async with reach(None) as client:
+        await show_session(terminal, client, session, everything=everything)
+
+
+@command("list")
+@click.option("--waiting", is_flag=True, help="Only those that need a person.")
+@click.option("--agent", metavar="NAME", help="Only this agent's.")
+@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", default=100, help="Default: 100.")
+async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, limit: int) -> None:
+    """List Sessions, the latest first."""
+    from jingwei.cli.tables import print_sessions
+    from jingwei.journal import upkeep
+
+    try:
+        journal = await open_journal()
+    except Refused as refusal:
+        if refusal.reason != "no_journal":
+            raise
+        terminal.note(str(refusal))
+        return terminal.json([]) if terminal.as_json else None
+    try:
+        found = await upkeep.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
+    finally:
+        await journal.close()
+    if terminal.as_json:
+        terminal.json([summary.model_dump() for summary in found[:limit]])
+    elif found:
+        print_sessions(terminal, found[:limit])
+    else:
+        terminal.note("No Session is waiting." if waiting else "There are no Sessions.")
+    if len(found) > limit:
+        terminal.note(f"These are the latest {limit}. Raise --limit to see more.")
+
+
+@command("export")
+@options.session
+async def export(terminal: "Terminal", session: str) -> None:
+    """Print a Session's journal as JSON Lines."""
+    import json
+
+    from jingwei.cli.access import reach
+
+    async with reach(None) as client:
+        async for line in client.export(session):
+            terminal.json(json.loads(line))
+
+
+@command("delete")
+@options.session
+async def delete(terminal: "Terminal", session: str) -> None:
+    """Delete a Session that has ended, for good."""
+    from jingwei.cli.access import reach
+
+    async with reach(None) as client:
+        await client.delete(session)
+    terminal.either(f"Deleted Session {session!r}.", {"deleted": 1, "session_id": session})
+
+
+@command("prune")
+@click.option(
+    "--older-than", metavar="AGE", required=True, callback=options.parse_age, help="Such as 30d or 12h."
+)
+async def prune(terminal: "Terminal", older_than: float) -> None:
+    """Delete Sessions that ended long ago.
+
+    Those that run, wait or have a call with an unknown outcome stay.
+    """
+    from jingwei.cli.access import reach
+
+    async with reach(None) as client:
+        deleted = await client.prune(older_than)
+    terminal.either(f"Sessions deleted: {deleted}.", {"deleted": deleted})
+
+
+@command("copy")
+@click.argument("target_url")
+async def copy(terminal: "Terminal", target_url: str) -> None:
+    """Copy the journal into an empty one.
+
+    Stop the workers first. TARGET_URL is postgresql://... or sqlite:///path.
+    """
+    from contextlib import AsyncExitStack
+
+    from jingwei.journal import upkeep
+    from jingwei.journal.journal import Journal
+
+    async with AsyncExitStack() as stack:
+        source = await open_journal()
+        stack.push_async_callback(source.close)
+        target = await Journal.open(target_url, source.cipher)
+        stack.push_async_callback(target.close)
+        copied = await upkeep.copy(source, target)
+    terminal.either(f"Sessions copied: {copied}. Set JINGWEI_STORE to the new journal.", {"copied": copied})
+
+
+COMMANDS = [show, list_sessions, export, delete, prune, copy]

@@ -1,0 +1,52 @@
+"""The Session list and the budget, in columns."""
+
+import time
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from jingwei.cli.terminal import Terminal, one_line
+from jingwei.core.budget import RESOURCES
+from jingwei.core.report import TurnReport
+from jingwei.journal.upkeep import SessionSummary
+
+
+def clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def print_sessions(terminal: Terminal, sessions: Sequence[SessionSummary]) -> None:
+    rows = [
+        (found.session_id, found.agent, _status(found), clock(found.updated), found.turn_id)
+        for found in sessions
+    ]
+    _print(terminal, ("SESSION", "AGENT", "STATUS", "UPDATED", "TURN"), rows)
+
+
+def print_budget(terminal: Terminal, report: TurnReport) -> None:
+    rows = [
+        (f"  {name}", *(f"{round(getattr(amounts, name), 1):,}" for amounts in (report.usage, report.limits)))
+        for name in RESOURCES
+    ]
+    _print(terminal, ("Budget", "used", "limit"), rows, numbers=True)
+    if unknown := report.usage.unknown_usage:
+        terminal.line(f"  Requests that reported no usage, and were charged in full: {unknown}", "dim")
+
+
+def _status(found: SessionSummary) -> str:
+    details = filter(None, (found.detail, "unknown outcome" if found.unknown_outcome else ""))
+    return ": ".join(filter(None, (found.status, ", ".join(details))))
+
+
+def _print(
+    terminal: Terminal, head: Sequence[str], rows: Sequence[Sequence[str]], *, numbers: bool = False
+) -> None:
+    """A rich Table would fold or cut a name to fit the screen, and a name must stay fit to copy."""
+    cells = [[one_line(cell) for cell in row] for row in (head, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell.rjust(widths[index]) if numbers and index else set_cell_size(cell, widths[index])
+            for index, cell in enumerate(row)
+        )
+        terminal.line("  ".join(padded).rstrip(), "bold" if row is cells[0] else "")

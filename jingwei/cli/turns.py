@@ -1,0 +1,177 @@
+"""Commands that open a Turn, answer one or end one."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jingwei.cli import options
+from jingwei.cli.command import Body, command
+
+if TYPE_CHECKING:
+    from jingwei.cli.progress import Opener
+    from jingwei.cli.terminal import Terminal
+    from jingwei.client.client import Client, IfWaiting
+
+_GRANTS = (
+    *("steps", "model-requests", "tool-calls", "corrections"),
+    *("input-tokens", "output-tokens", "tool-output-bytes", "active-seconds"),
+)
+
+
+async def _turn(terminal: "Terminal", app: str | None, opener: "Opener", *, create: bool = False) -> int:
+    from jingwei.cli.access import reach
+    from jingwei.cli.progress import advise, attend
+
+    async with reach(app, create=create) as client:
+        report = await attend(terminal, client, opener)
+    advise(terminal, report)
+    return int(report.status in ("stopped", "cancelled"))
+
+
+def _answer_options(body: Body) -> Body:
+    return options.to(options.by(options.request_id(options.app(body))))
+
+
+def _grant_options(body: Body) -> Body:
+    for name in reversed(_GRANTS):
+        kind = click.FloatRange(min=0) if name == "active-seconds" else click.IntRange(min=0)
+        body = click.option(f"--{name}", type=kind, metavar="N", help="How many more.")(body)
+    return body
+
+
+@command("run")
+@click.argument("agent")
+@click.argument("message")
+@click.option("--session", metavar="NAME", help="The conversation. Default: a new one.")
+@click.option(
+    "--if-waiting",
+    type=click.Choice(["refuse", "raise", "reply", "abandon"], case_sensitive=False),
+    default="refuse",
+    metavar="[refuse|reply|abandon]",
+    help="What to do if the Session waits for an answer. Default: refuse.",
+)
+@options.values
+@click.option("--pin", is_flag=True, help="Never trim this message from the model's context.")
+@options.request_id
+@options.app
+async def run(
+    terminal: "Terminal", agent: str, message: str, if_waiting: Any, app: str | None, **start: Any
+) -> int:
+    """Send a message, and print the answer.
+
+    A MESSAGE of - is read from standard input. Ctrl-C cancels the Turn.
+    """
+    text = options.read_text(message)
+    choice: IfWaiting = "raise" if if_waiting == "refuse" else if_waiting
+    return await _turn(
+        terminal, app, lambda client: client.start(agent, text, if_waiting=choice, **start), create=True
+    )
+
+
+@command("reply")
+@options.session
+@click.argument("text")
+@_answer_options
+async def reply(terminal: "Terminal", session: str, text: str, app: str | None, **answer: Any) -> int:
+    """Answer a question.
+
+    A TEXT of - is read from standard input.
+    """
+    text = options.read_text(text)
+    return await _turn(terminal, app, lambda client: client.answer(session, "reply", text=text, **answer))
+
+
+@command("approve")
+@options.session
+@_answer_options
+async def approve(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+    """Let the waiting tool call run."""
+    return await _turn(terminal, app, lambda client: client.answer(session, "approve", **answer))
+
+
+@command("deny")
+@options.session
+@click.option("--why", "--reason", "text", help="A reason to keep in the journal.")
+@_answer_options
+async def deny(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+    """Refuse the waiting tool call, and stop the Task."""
+    return await _turn(terminal, app, lambda client: client.answer(session, "deny", **answer))
+
+
+@command("continue")
+@options.session
+@_answer_options
+async def resume(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+    """Go on from a checkpoint."""
+    return await _turn(terminal, app, lambda client: client.answer(session, "continue", **answer))
+
+
+@command("resolve")
+@options.session
+@click.option("--executed", metavar="RESULT", help="The call took effect, with this result (text or JSON).")
+@click.option("--not-executed", is_flag=True, help="The call had no effect, and may run again.")
+@_answer_options
+async def resolve(
+    terminal: "Terminal",
+    session: str,
+    executed: str | None,
+    not_executed: bool,
+    app: str | None,
+    **answer: Any,
+) -> int:
+    """Say whether a call with an unknown outcome took effect."""
+    if (executed is None) != not_executed:
+        raise click.UsageError("Give either --executed RESULT or --not-executed.")
+    result = None if executed is None else options.read_result(options.read_text(executed))
+
+    async def opener(client: "Client") -> Any:
+        pending = (await client.report(session)).pending
+        if pending and pending.kind == "review":
+            kind: Any = "not_executed" if not_executed else "executed"
+            return await client.answer(session, kind, result=result, **answer)
+        outcome: dict[str, Any] = {"not_executed": True} if not_executed else {"executed": result}
+        report = await client.resolve(session, **outcome, **answer)
+        terminal.note("The outcome is recorded.")
+        return report
+
+    return await _turn(terminal, app, opener)
+
+
+@command("cancel")
+@options.session
+@click.option("--force", is_flag=True, help="End it at once, with no worker and without waiting for a tool.")
+@options.app
+async def cancel(terminal: "Terminal", session: str, force: bool, app: str | None) -> int:
+    """End a Session's running or waiting Task."""
+    return await _turn(terminal, app, lambda client: client.cancel(session, force=force))
+
+
+@command("grant")
+@options.session
+@_grant_options
+@click.option("--why", "--reason", "why", required=True, help="The reason, kept in the journal.")
+@options.by
+@options.request_id
+@options.app
+async def grant(
+    terminal: "Terminal",
+    session: str,
+    why: str,
+    by: str,
+    request_id: str | None,
+    app: str | None,
+    **more: Any,
+) -> int:
+    """Raise a Task's budget. One that had run out goes on."""
+    from jingwei.core.budget import Budget
+
+    amounts = {name: amount for name, amount in more.items() if amount}
+    if not amounts:
+        raise click.UsageError("Say what to add, such as --steps 16.")
+    budget = Budget(**amounts)
+    return await _turn(
+        terminal, app, lambda client: client.grant(session, budget, by=by, why=why, request_id=request_id)
+    )
+
+
+COMMANDS = [run, reply, approve, deny, resume, resolve, cancel, grant]
