@@ -1,6 +1,7 @@
 """A model that says what you tell it to, in process or over HTTP."""
 
 import json
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Json, JsonObject, dumps
+from jingwei.core.protocol import wording
 from jingwei.core.protocol.prompt import ASK_USER, FINAL_ANSWER
 from jingwei.host.tools import Tool
 from jingwei.models.model import Model
@@ -70,6 +72,16 @@ def fail(status: int, message: str = "scripted failure") -> Reply:
     return Reply(text=message, status=status)
 
 
+def last_result(request: JsonObject) -> Json:
+    """The latest tool result in a request, as the model sees it. For a step that depends on it."""
+    before, _, after = wording.result("@", "").partition("@")
+    label = re.compile(f"{re.escape(before)}[^ ]+{re.escape(after)}")
+    for message in reversed(request["messages"]):
+        if found := label.match(message["content"] or ""):
+            return json.JSONDecoder().raw_decode(message["content"], found.end())[0]
+    raise LookupError("The request holds no tool result.")
+
+
 def _native(action: JsonObject) -> JsonObject:
     match action:
         case {"question": question}:
@@ -79,6 +91,11 @@ def _native(action: JsonObject) -> JsonObject:
         case _:
             name, arguments = action["name"], action["arguments"]
     return {"name": name, "arguments": dumps(arguments)}
+
+
+def model_at(url: str, protocol: ActionProtocol, /, **settings: Any) -> Model:
+    capability = {"native_tools" if protocol == "native" else "json_schema": True}
+    return Model("scripted", **{"base_url": url, **capability, **settings})
 
 
 class ScriptedModel:
@@ -112,8 +129,7 @@ class ScriptedModel:
 
     def model(self, **settings: Any) -> Model:
         """A `Model` that talks to this script."""
-        capability = {"native_tools" if self.protocol == "native" else "json_schema": True}
-        return Model("scripted", **{"base_url": self.url, **capability, **settings})
+        return model_at(self.url, self.protocol, **settings)
 
     def _next(self, request: JsonObject) -> Reply:
         with self._lock:
