@@ -1,0 +1,1 @@
+"""Real worker processes, real signals, and the promises that must outlast them."""
