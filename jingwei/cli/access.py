@@ -7,23 +7,27 @@ from contextlib import asynccontextmanager, contextmanager
 
 from jingwei.client.client import Client
 from jingwei.client.connect import connect
+from jingwei.core.errors import NoWorker
 
 
 @asynccontextmanager
-async def reach(app: str | None, *, create: bool = False) -> AsyncIterator[Client]:
+async def reach(app: str | None, *, create: bool = False, agent: str | None = None) -> AsyncIterator[Client]:
     """A client for Turns: on the running Temporal, or on one embedded to serve `app`."""
     if app is None:
-        # Connecting late lets `grant` and `resolve` do what needs only the journal.
-        async with await connect(lazy=not create) as client:
+        # Only a new Task may make a journal. The rest connect late, since they may need no Temporal.
+        async with await connect(lazy=not create, create=create) as client:
             yield client
         return
 
     from jingwei.cli.app import load_agents
-    from jingwei.cli.logs import configure_logging
+    from jingwei.workers.observe import configure_logging
     from jingwei.workers.embedded import embedded
 
-    configure_logging("warning", False)
-    async with embedded(*load_agents(app)) as client:
+    configure_logging("warning")
+    agents = load_agents(app)
+    if agent is not None and agent not in (names := [defined.name for defined in agents]):
+        raise NoWorker(f"{app} defines no agent {agent!r}. Its agents are: {', '.join(names)}.")
+    async with embedded(*agents) as client:
         yield client
 
 

@@ -30,12 +30,13 @@ def request(pending: "Pending") -> str:
             return "Paused at a checkpoint."
 
 
-def spell(verb: str, session: str, *words: str, app: str | None = None) -> str:
+def spell(verb: str, name: str, *words: str, app: str | None = None) -> str:
+    """A command to paste. `name` is its first argument, and `words` follow it."""
     tail = ["--app", app] if app else []
-    if not session.startswith("-"):
-        return _join("jingwei", verb, session, *words, *tail)
-    texts = 1 if verb == "reply" else 0  # `--` keeps the name from being read as an option
-    return _join("jingwei", verb, *words[texts:], *tail, "--", session, *words[:texts])
+    if not name.startswith("-"):
+        return shlex.join(["jingwei", verb, name, *words, *tail])
+    texts = 1 if verb in ("reply", "run") else 0  # `--` keeps the name from being read as an option
+    return shlex.join(["jingwei", verb, *words[texts:], *tail, "--", name, *words[:texts]])
 
 
 def answers_to(pending: "Pending", app: str | None) -> list[str]:
@@ -55,17 +56,7 @@ def next_commands(report: "TurnReport", app: str | None, *, unresolved: bool = F
         return [spell(verb, session, *words, app=app) for verb, *words in _ANSWERS["review"]]
     if report.stop_reason == "budget_exhausted":
         return [spell("grant", session, *_top_up(report), "--why", "YOUR REASON", app=app)]
-    return [
-        _join(
-            "jingwei",
-            "run",
-            report.agent,
-            "YOUR MESSAGE",
-            "--session",
-            session,
-            *(["--app", app] if app else []),
-        )
-    ]
+    return [spell("run", report.agent, "YOUR MESSAGE", "--session", session, app=app)]
 
 
 def _top_up(report: "TurnReport") -> list[str]:
@@ -75,7 +66,3 @@ def _top_up(report: "TurnReport") -> list[str]:
     name = next((name for name in RESOURCES if name in (report.message or "")), "steps")
     amount = getattr(report.limits, name) or getattr(Budget(), name)
     return [f"--{name.replace('_', '-')}", str(max(round(amount), 1))]
-
-
-def _join(*words: str) -> str:
-    return shlex.join(words)

@@ -43,14 +43,9 @@ def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
         with redirect_stdout(sys.stderr):
             return asyncio.run(body(terminal, **options)) or 0
     except JingweiError as error:
-        terminal.note(f"Error: {error}", "red")
-        pending = error.pending if isinstance(error, SessionWaiting) else None
-        if as_json:
-            reason = error.reason if isinstance(error, Refused) else None
-            waits = pending and pending.model_dump(mode="json")
-            terminal.json(
-                {"error": type(error).__name__, "reason": reason, "message": str(error), "pending": waits}
-            )
-        elif pending:
-            terminal.suggest(answers_to(pending, terminal.app))
+        if isinstance(error, Refused) and error.reason == "no_journal" and options.get("session"):
+            error = Refused("unknown_session", f"There is no Session {options['session']!r}. {error}")
+        terminal.error(error)
+        if isinstance(error, SessionWaiting) and not as_json:
+            terminal.suggest(answers_to(error.pending, terminal.app))
         return 2 if isinstance(error, ConfigError) else 1

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from jingwei.core.errors import Refused
+from jingwei.core.errors import ConfigError
 
+NOT_UTF8 = "Standard input is not UTF-8. Save the text as UTF-8."
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -28,7 +29,7 @@ def read_text(given: str) -> str:
     try:
         text: str = click.open_file("-", encoding="utf-8-sig").read(TEXT_LIMIT + 2)
     except UnicodeError:
-        raise Refused("invalid", "Standard input is not UTF-8. Save the text as UTF-8.") from None
+        raise ConfigError(NOT_UTF8) from None
     # What was cut off stays too long, and is refused.
     return text if len(text) == TEXT_LIMIT + 2 else text.rstrip("\n")
 

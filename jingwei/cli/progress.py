@@ -44,7 +44,7 @@ def describe(event: Event) -> tuple[str, str] | None:
             what, style = f"{event.name} {brief(exact(event.data))}", "dim"
         case _:
             return None
-    return f"  step {event.step}: {what}", style
+    return f"  [{event.step}] {what}", style
 
 
 class Progress:

@@ -10,15 +10,6 @@ from jingwei.core.errors import Refused
 
 if TYPE_CHECKING:
     from jingwei.cli.terminal import Terminal
-    from jingwei.journal.journal import Journal
-
-
-async def open_journal() -> "Journal":
-    """The journal alone, which spares a command the import of Temporal's SDK."""
-    from jingwei.host import settings
-    from jingwei.journal.journal import Journal
-
-    return await Journal.open(settings.store_url(), settings.cipher())
 
 
 @command("show")
@@ -39,20 +30,18 @@ async def show(terminal: "Terminal", session: str, everything: bool) -> None:
 @click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", default=100, help="Default: 100.")
 async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, limit: int) -> None:
     """List Sessions, the latest first."""
+    from jingwei.cli.journals import existing_journal
     from jingwei.cli.tables import print_sessions
     from jingwei.journal import upkeep
 
     try:
-        journal = await open_journal()
+        async with existing_journal() as journal:
+            found = await upkeep.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
     except Refused as refusal:
         if refusal.reason != "no_journal":
             raise
         terminal.note(str(refusal))
         return terminal.json([]) if terminal.as_json else None
-    try:
-        found = await upkeep.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
-    finally:
-        await journal.close()
     if terminal.as_json:
         terminal.json([summary.model_dump() for summary in found[:limit]])
     elif found:
@@ -96,10 +85,11 @@ async def prune(terminal: "Terminal", older_than: float) -> None:
 
     Those that run, wait or have a call with an unknown outcome stay.
     """
-    from jingwei.cli.access import reach
+    from jingwei.cli.journals import existing_journal
+    from jingwei.journal import upkeep
 
-    async with reach(None) as client:
-        deleted = await client.prune(older_than)
+    async with existing_journal() as journal:
+        deleted = await upkeep.prune(journal, older_than)
     terminal.either(f"Sessions deleted: {deleted}.", {"deleted": deleted})
 
 
@@ -112,12 +102,11 @@ async def copy(terminal: "Terminal", target_url: str) -> None:
     """
     from contextlib import AsyncExitStack
 
+    from jingwei.cli.journals import existing_journal
     from jingwei.journal import upkeep
     from jingwei.journal.journal import Journal
 
-    async with AsyncExitStack() as stack:
-        source = await open_journal()
-        stack.push_async_callback(source.close)
+    async with existing_journal() as source, AsyncExitStack() as stack:
         target = await Journal.open(target_url, source.cipher)
         stack.push_async_callback(target.close)
         copied = await upkeep.copy(source, target)

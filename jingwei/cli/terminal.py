@@ -9,6 +9,8 @@ import click
 from rich.console import Console
 from rich.text import Text
 
+from jingwei.core.errors import JingweiError, Refused, SessionWaiting
+
 # Controls (but for tab and line feed), direction marks, Unicode's line breaks, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -37,15 +39,16 @@ def exact(value: object) -> str:
 class Terminal:
     """Results go to stdout. Progress, advice and errors go to stderr."""
 
-    def __init__(self, *, as_json: bool = False, app: str | None = None) -> None:
+    def __init__(self, *, as_json: bool = False, app: str | None = None, merged: bool = False) -> None:
+        """With `merged`, everything goes to stdout."""
         self.as_json = as_json
         self.app = app
         """The APP that this command embeds. Commands that it suggests need it too."""
         self.out, self.err = (
             Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
-            for file in (sys.stdout, sys.stderr)
+            for file in (sys.stdout, sys.stdout if merged else sys.stderr)
         )
-        self.one_screen = sys.stdout.isatty() and sys.stderr.isatty()
+        self.one_screen = merged or (sys.stdout.isatty() and sys.stderr.isatty())
 
     def result(self, text: str) -> None:
         click.echo(inert(text), self.out.file)
@@ -64,6 +67,15 @@ class Terminal:
 
     def note(self, text: str, style: str = "") -> None:
         self.err.print(Text(one_line(text), style))
+
+    def error(self, error: JingweiError) -> None:
+        self.note(f"Error: {error}", "red")
+        if self.as_json:
+            reason = error.reason if isinstance(error, Refused) else None
+            pending = error.pending.model_dump(mode="json") if isinstance(error, SessionWaiting) else None
+            self.json(
+                {"error": type(error).__name__, "reason": reason, "message": str(error), "pending": pending}
+            )
 
     def suggest(self, commands: Iterable[str]) -> None:
         for command in commands:

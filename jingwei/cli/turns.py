@@ -174,4 +174,24 @@ async def grant(
     )
 
 
-COMMANDS = [run, reply, approve, deny, resume, resolve, cancel, grant]
+@command("chat")
+@click.argument("agent")
+@click.option("--session", metavar="NAME", help="The conversation to go on with. Default: a new one.")
+@options.values
+@options.by
+@options.app
+async def chat(
+    terminal: "Terminal", agent: str, session: str | None, values: dict[str, Any], by: str, app: str | None
+) -> int:
+    """Talk with an agent, and answer it in place.
+
+    Ctrl-C cancels the running Turn. Ctrl-D leaves, and the conversation is kept.
+    """
+    from jingwei.cli.access import reach
+    from jingwei.cli.chat import Chat
+
+    async with reach(app, create=True, agent=agent) as client:
+        return await Chat(terminal, client, agent, session, values, by).run()
+
+
+COMMANDS = [chat, run, reply, approve, deny, resume, resolve, cancel, grant]

@@ -1,0 +1,131 @@
+"""A conversation in the terminal. Whatever the Task waits for is asked in place."""
+
+from typing import Any
+
+from jingwei.cli.advice import next_commands, spell
+from jingwei.cli.keyboard import Keyboard
+from jingwei.cli.options import read_result
+from jingwei.cli.progress import Opener, Progress, advise, attend
+from jingwei.cli.terminal import Terminal
+from jingwei.cli.timeline import show_session
+from jingwei.client import sessions
+from jingwei.client.client import Client
+from jingwei.core import names
+from jingwei.core.answers import AnswerKind
+from jingwei.core.errors import JingweiError
+from jingwei.core.report import Pending, TurnReport
+
+_HELP = "Ctrl-C cancels a running Turn, /cancel a waiting one. /show tells the story. Ctrl-D or /quit leaves."
+_YES, _NO = ("y", "yes", "是"), ("n", "no", "否")
+_DECISIONS: dict[str, tuple[str, AnswerKind, AnswerKind | None]] = {
+    "approval": ("Approve? [y/n] ", "approve", "deny"),
+    "checkpoint": ("Continue? [y/n] ", "continue", None),
+    "review": ("Did it take effect? [y/n] ", "executed", "not_executed"),
+}
+
+
+class Chat:
+    def __init__(
+        self,
+        terminal: Terminal,
+        client: Client,
+        agent: str,
+        session: str | None,
+        values: dict[str, Any],
+        by: str,
+    ) -> None:
+        self._terminal, self._client, self._agent, self._values, self._by = (
+            terminal,
+            client,
+            agent,
+            values,
+            by,
+        )
+        self._session = names.check_name(
+            "A Session's name", sessions.new_id() if session is None else session
+        )
+        self._keyboard = Keyboard()
+        self._shown: Pending | None = None
+        """An answer goes to the item that this person saw, never to one that has replaced it."""
+
+    async def run(self) -> int:
+        terminal, failed = self._terminal, False
+        terminal.note(f"Session {self._session}, with {self._agent}.", "bold")
+        if self._keyboard.interactive:
+            terminal.note(_HELP, "dim")
+        await self._catch_up()
+        while True:
+            try:
+                opener = await self._next()
+            except KeyboardInterrupt:
+                terminal.note(_HELP, "dim")
+                continue
+            except EOFError:
+                break
+            if opener is not None:
+                failed |= not await self._take(opener)
+        if report := await self._latest():
+            terminal.note("To go on:")
+            terminal.suggest([spell("chat", self._agent, "--session", self._session, app=terminal.app)])
+            terminal.suggest(next_commands(report, terminal.app) if report.pending else ())
+        return int(failed and not self._keyboard.interactive)
+
+    async def _take(self, opener: Opener) -> bool:
+        try:
+            report = await attend(self._terminal, self._client, opener)
+        except JingweiError as error:
+            self._terminal.error(error)
+            await self._catch_up()
+            return False
+        self._shown = report.pending
+        if report.stop_reason == "budget_exhausted":
+            advise(self._terminal, report)
+        return report.status in ("completed", "waiting")
+
+    async def _next(self) -> Opener | None:
+        """Ask the person what to do next. None means that it is to be asked again."""
+        pending, session = self._shown, self._session
+        decision = _DECISIONS.get(pending.kind) if pending else None
+        line = await self._keyboard.read(decision[0] if decision else "reply> " if pending else "you> ")
+        match line.lower():
+            case "":
+                return None
+            case "/quit" | "/exit":
+                raise EOFError
+            case "/cancel":
+                return lambda client: client.cancel(session)
+            case "/show":
+                if await self._latest():
+                    await show_session(self._terminal, self._client, session, everything=False)
+                return None
+            case "/help":
+                self._terminal.note(_HELP, "dim")
+                return None
+        if pending is None:
+            return lambda client: client.start(self._agent, line, session=session, values=self._values)
+        if decision is None:
+            return lambda client: client.answer(pending, "reply", text=line, by=self._by)
+        return await self._decide(pending, line.lower(), *decision[1:])
+
+    async def _decide(
+        self, pending: Pending, word: str, yes: AnswerKind, no: AnswerKind | None
+    ) -> Opener | None:
+        if word not in (*_YES, *_NO):
+            self._terminal.note("Type y or n. Ctrl-D leaves it waiting.", "yellow")
+            return None
+        kind = yes if word in _YES else no
+        if kind is None:
+            return lambda client: client.cancel(self._session)
+        result = read_result(await self._keyboard.read("Its result> ")) if kind == "executed" else None
+        return lambda client: client.answer(pending, kind, result=result, by=self._by)
+
+    async def _catch_up(self) -> None:
+        """Show what the Session waits for, if that is news."""
+        report = await self._latest()
+        pending = report.pending if report else None
+        if report and pending and pending != self._shown:
+            Progress(self._terminal).conclude(report)
+        self._shown = pending
+
+    async def _latest(self) -> TurnReport | None:
+        return await self._client.journal.transact(self._session, sessions.latest_if_any, "read")
