@@ -204,7 +204,7 @@ class _Attempt:
         if (
             log.read(self.response_key)["response"] is None
         ):  # It was given up for lost, and has been paid for.
-            log.put(f"{work.key}/late/{work.attempt}", "model_late", work.at.turn, body)
+            log.put(f"{work.key}/late_response/{work.attempt}", "model_late", work.at.turn, body)
         return self._recorded(log)
 
     def _recorded(self, log: SessionLog) -> Inferred:

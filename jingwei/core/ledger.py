@@ -25,7 +25,7 @@ class Ledger:
         self.asking = ""
         self.attempts = self.confirmed = self.corrections = self.repeats = 0
         self._charged = opened.spent
-        self._began = began
+        self._began = min(began, opened.since or began)
 
     @property
     def spent(self) -> Usage:

@@ -197,7 +197,8 @@ class Turn:
 
     async def _use(self, call: CallTool, *, wants_result: bool = False) -> Used:
         async with self._busy:
-            key = self._next_key()
+            # A call that the model chose is part of the same step.
+            key = self._next_key() if wants_result else self._decision["decision_key"]
             plan = self._plan.tools.get(call.name)
             if plan is None:
                 self._stop("denied", f"The agent has no tool {call.name[:64]!r}. Add it to its tools.")

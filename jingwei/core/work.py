@@ -108,6 +108,8 @@ class Opened(Outcome):
     verdict: Ending | None = None
     """The answer itself ends the Turn: a denial, an expiry or a cancel."""
     refusal: tuple[str, str] | None = None
+    since: float | None = None
+    """When an earlier attempt or run opened this Turn. Its active time counts from then."""
     adopted: bool = False
     """Another answer had opened this Turn in the journal, and that is the one to run."""
     closed: TurnReport | None = None

@@ -82,8 +82,8 @@ def report_so_far(log: SessionLog, ending: Ending, counted: Usage = NOTHING) -> 
     for charge in (charge for charge, _ in rows if charge):
         for name, amount in vars(parse_charge(charge)).items():
             totals[name] += amount
-    if counted is NOTHING:  # No workflow kept the time.
-        totals["active_seconds"] += round(rows[-1][1] - rows[0][1], 3)
+    # A run that was terminated kept no time, and one that was reset began counting again.
+    totals["active_seconds"] += round(rows[-1][1] - rows[0][1], 3)
     at = Address(session=log.session, turn=turn, agent=log.head.agent)
     report = report_of(at, ending, Usage(**totals).at_least(counted), Usage(**opened["ceiling"]))
     found = tuple(notices(log, ending.pending))

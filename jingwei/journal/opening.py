@@ -12,7 +12,7 @@ from jingwei.core.report import CANCELLED, SUPERSEDED, Ending, Halt, Pending, Tu
 from jingwei.core.work import Frame, Held, Open, Opened
 from jingwei.journal import calls
 from jingwei.journal.closing import TERMINATED, close_turn
-from jingwei.journal.log import SessionLog
+from jingwei.journal.log import Record, SessionLog
 
 _RECORDED = ("spent", "ceiling", "granted", "frames", "verdict")
 
@@ -46,7 +46,7 @@ def open_turn(log: SessionLog, work: Open, terms: Terms) -> Opened:
     turn, cause = work.at.turn, work.cause
     turn_for_request(log, work.at.agent, cause)
     if recorded := log.get(f"{turn}/open"):
-        return _again(log, work, recorded.body)
+        return _again(log, work, recorded)
 
     body = _start(log, work, cause, terms) if isinstance(cause, Start) else _resume(log, work, cause, terms)
     ceiling = (body["limits"] + body["granted"]).capped(terms.turn, above=body["spent"])
@@ -66,16 +66,17 @@ def open_turn(log: SessionLog, work: Open, terms: Terms) -> Opened:
     return Opened(**{name: body[name] for name in _RECORDED})
 
 
-def _again(log: SessionLog, work: Open, body: JsonObject) -> Opened:
+def _again(log: SessionLog, work: Open, recorded: Record) -> Opened:
     """This Turn was opened before: by a lost attempt, a run that was reset, or another answer."""
-    turn, ours = work.at.turn, body["digest"] == fingerprint(work.at.agent, work.cause)
+    turn, body = work.at.turn, recorded.body
+    ours = body["digest"] == fingerprint(work.at.agent, work.cause)
     if not ours and not log.holds(turn):
         raise stale(work.cause) if isinstance(work.cause, Answer) else Halt(calls.DIVERGED)
     if closed := log.get(f"{turn}/close"):
         if log.head.turn != turn:
             raise Halt(SUPERSEDED)
         return Opened(closed=closed.body["report"], adopted=isinstance(work.cause, Answer))
-    return Opened(**{name: body[name] for name in _RECORDED}, adopted=not ours)
+    return Opened(**{name: body[name] for name in _RECORDED}, since=recorded.at, adopted=not ours)
 
 
 def _start(log: SessionLog, work: Open, start: Start, terms: Terms) -> JsonObject:

@@ -54,12 +54,17 @@ class Door:
         try:
             if name != names.ANSWER:
                 raise Refused("invalid", f"The only signal is `{names.ANSWER}`.")
-            if self.pending is None and len(self.early) < _MOST_REFUSALS:
+            if (self.pending is None or self.admitted) and len(self.early) < _MOST_REFUSALS:
                 self.early.append(unpack(Answer, raw))
             else:
                 self.admitted = Admitted(self.check(raw), by_signal=True)
         except Refused as refusal:
             self.refuse(refusal)
+
+    def reopen(self) -> None:
+        """The journal refused the admitted answer, so the signals behind it get their chance."""
+        answer = self.take_early(self.pending)
+        self.admitted = Admitted(answer, by_signal=True) if answer else None
 
     def take_early(self, pending: Pending | None) -> Answer | None:
         """The first early signal that answers `pending`. The others are refused."""

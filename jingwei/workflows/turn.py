@@ -146,7 +146,7 @@ class TurnWorkflow:
                 return at, Opened(halt=CANCELLED), began
             if answer.kind == "expire":
                 return at, Opened(halt=opened.halt or stopped("expired", "Nobody answered in time.")), began
-            door.admitted = None
+            door.reopen()
 
     async def _wait(self, pending: Pending) -> None:
         """Return once there is an answer, a cancel, or no time left."""
