@@ -22,7 +22,7 @@ def describe_tool(tool: ToolDefinition) -> str:
     """`- name(a: string, b?: integer): description`, then a line for each field that has more to say."""
     schema = compile_schema(tool.parameters)
     root = schema.root
-    parameters = _fields(root) if "properties" in root or root == {"type": "object"} else _type(root)
+    parameters = _fields(root) if "properties" in root or _type(root) == "object" else _type(root)
     head = f"- {tool.name}({parameters})" + (f": {tool.description}" if tool.description else "")
     return "\n".join([head, *_details(schema)])
 
