@@ -13,7 +13,7 @@ from jingwei import Agent, Budget, Model, tool
 
 
 @asynccontextmanager
-async def runner():
+async def runner(effect=None):
     model = Model(
         "scripted", base_url=work.MODEL_URL, native_tools=True, context_window=400_000, concurrency=64
     )
@@ -21,7 +21,7 @@ async def runner():
         "racer",
         model=model,
         instructions=work.INSTRUCTIONS,
-        tools=[tool(work.record, effect=os.environ.get("RACE_EFFECT", "write"))],
+        tools=[tool(work.record, effect=effect or os.environ.get("RACE_EFFECT", "write"))],
         max_steps=128,
         budget=Budget(input_tokens=50_000_000),
     )

@@ -1,0 +1,1 @@
+"""Jingwei and its peers, side by side on the same scripted work."""
