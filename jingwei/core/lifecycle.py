@@ -81,11 +81,11 @@ async def _run_agent(ledger: Ledger, at: Address, ceiling: Usage, message: str) 
 
 
 async def _enter(turn: Turn) -> Final:
-    name = turn._plan.function
+    name = turn.plan.function
     if name is None:
         return await reference_agent(turn)
     if name not in FUNCTIONS:
-        turn._stop("agent_error", f"This worker has no agent function {name!r}. Deploy the same code to all.")
+        turn.stop("agent_error", f"This worker has no agent function {name!r}. Deploy the same code to all.")
 
     ledger = turn._ledger
     task = asyncio.ensure_future(_as_claim(FUNCTIONS[name], turn))
@@ -101,7 +101,7 @@ async def _enter(turn: Turn) -> Final:
     ledger.proceed()
     if error or task.cancelled():
         detail = clip(well_formed(f"{type(error).__name__}: {error}"), 500) if error else "CancelledError"
-        turn._stop("agent_error", f"The agent's function raised {detail}")
+        turn.stop("agent_error", f"The agent's function raised {detail}")
     steps.require(ledger, turn._ceiling)
     return task.result()
 

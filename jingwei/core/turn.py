@@ -13,9 +13,9 @@ from typing import Any, NoReturn, TypeVar, overload
 from pydantic import BaseModel
 
 from jingwei.core import names, steps
-from jingwei.core.actions import TEXT_LIMIT, AskUser, CallTool, Final, HiddenTool, Mistake
+from jingwei.core.actions import TEXT_LIMIT, AskUser, CallTool, Decision, Final, Mistake
 from jingwei.core.budget import CORRECTION, MODEL_CALL, Usage
-from jingwei.core.data import Json, JsonObject
+from jingwei.core.data import Json, JsonObject, digest
 from jingwei.core.ledger import Ledger
 from jingwei.core.report import Ending, Pending, StopReason, WaitKind, stopped
 from jingwei.core.runtime import Placement
@@ -48,8 +48,9 @@ class Turn:
         self._prefix = f"{at.scope}." if at.scope else f"{names.task_of(at.turn)}/"
         self._busy = asyncio.Lock()
         self._decision: JsonObject = {}
+        self._decided: Decision | None = None
         self._state_version, self._echo = "", False
-        self._plan = ledger.plans[at.agent]
+        self.plan = ledger.plans[at.agent]
         self.session_id, self.task_id, self.turn_id = at.session, names.task_of(at.turn), at.turn
         self.message = self._frame.message
         """The message that opened the Task."""
@@ -69,7 +70,10 @@ class Turn:
     def save(self, state: Json) -> None:
         """Be entered here after a wait, with this state."""
         self._ledger.proceed()
-        self._keep(json.loads(names.check_json("The saved state", state, TEXT_LIMIT)))
+        state = json.loads(names.check_json("The saved state", state, TEXT_LIMIT))
+        self._ledger.frames[self._at.scope] = self._frame.model_copy(
+            update={"state": state, "cursor": self._cursor}
+        )
 
     def ask(self, question: str, *, state: Json = None) -> NoReturn:
         """End the Turn with a question. The next one has `state` and `reply`."""
@@ -117,7 +121,7 @@ class Turn:
             assert isinstance(decision, Mistake)
             hint, corrections = decision, corrections + 1
             if not earlier:
-                self._correct(decision, corrections)
+                self.correct(decision, corrections)
 
     async def call(self, tool: str, /, **arguments: Json) -> ToolResult:
         """Call one of the agent's tools, with its guards, approval and recovery."""
@@ -126,61 +130,24 @@ class Turn:
         assert used.result is not None
         return used.result
 
-    # The rest serves the reference loop, and is not part of what custom agents may rely on.
+    async def decide(self, hint: Mistake | None = None) -> Decision:
+        """Show the model the conversation and the tools, and ask it for one action."""
+        decision, _ = await self._decide(hint)
+        if isinstance(decision, Final | AskUser):
+            self._confirm()
+        return decision
 
-    def _stop(self, reason: StopReason, message: str) -> NoReturn:
-        whose = f"Sub-agent {self._at.agent!r}: " if self._at.scope else ""
-        self._ledger.halt(stopped(reason, whose + message))
+    async def take(self, call: CallTool) -> str:
+        """Make the call that was just decided on. Return a digest of all that it showed."""
+        if self._decided != call:
+            raise ValueError("`take` is for the call that `decide` just gave. Use `call` for any other.")
+        self._decided = None
+        return digest((await self._use(call)).digest, self._state_version)
 
-    def _keep(self, state: Json) -> None:
-        update = {"state": state, "cursor": self._cursor}
-        self._ledger.frames[self._at.scope] = self._frame.model_copy(update=update)
-
-    def _next_key(self) -> str:
-        self._ledger.proceed()
-        self._cursor += 1
-        return f"{self._prefix}{self._cursor}"
-
-    def _wait(self, kind: WaitKind, **details: Any) -> NoReturn:
-        self._ledger.proceed()
-        timeout = self._plan.wait_timeout or next(iter(self._ledger.plans.values())).wait_timeout
-        pending = Pending(
-            kind=kind,
-            session_id=self.session_id,
-            task_id=self.task_id,
-            turn_id=self.turn_id,
-            agent=self._at.agent,
-            expires_at=timeout and self._ledger.runtime.now() + timeout,
-            **details,
-        )
-        self._ledger.halt(Ending(status="waiting", pending=pending))
-
-    async def _decide(
-        self, hint: Mistake | None, **own: Any
-    ) -> tuple[CallTool | Final | AskUser | Mistake | HiddenTool, bool]:
-        async with self._busy:
-            key = self._next_key()
-            self._ledger.attempts += 1
-            work = Infer(at=self._at, key=key, allowance=self.remaining, hint=hint, **own)
-            inferred, attempt = await steps.infer(self._ledger, self._plan, self._ceiling, work)
-            steps.require(self._ledger, self._ceiling)
-            self._state_version, self._echo = inferred.state, inferred.echo
-            self._decision = {
-                "decision_key": key,
-                "request_key": f"{key}/request/{attempt}",
-                "response_key": f"{key}/response/{attempt}",
-            }
-            assert inferred.decision is not None
-            return inferred.decision, inferred.earlier
-
-    def _confirm(self, call_key: str | None = None) -> None:
-        self._ledger.confirmed += 1
-        body = {"order": self._ledger.confirmed, **self._decision, "call_key": call_key}
-        self._ledger.note(Note(key=f"{self._decision['decision_key']}/step", kind="step_v1", body=body))
-
-    def _correct(self, mistake: Mistake, sequence: int) -> None:
-        if sequence > self._plan.max_corrections:
-            self._stop(
+    def correct(self, mistake: Mistake, sequence: int) -> None:
+        """Pay for the Turn's `sequence`th correction, or stop if there is none left."""
+        if sequence > self.plan.max_corrections:
+            self.stop(
                 "correction_limit",
                 f"The model gave no valid action after {sequence - 1} corrections ({mistake.category}). "
                 "Raise max_corrections, or try a larger model.",
@@ -195,13 +162,59 @@ class Turn:
         key = f"{self._decision['decision_key']}/correction"
         self._ledger.note(Note(key=key, kind="correction_v1", body=body, charge=CORRECTION))
 
+    def stop(self, reason: StopReason, message: str, *, repeats: int = 0) -> NoReturn:
+        self._ledger.repeats = repeats
+        whose = f"Sub-agent {self._at.agent!r}: " if self._at.scope else ""
+        self._ledger.halt(stopped(reason, whose + message))
+
+    def _next_key(self) -> str:
+        self._ledger.proceed()
+        self._cursor += 1
+        return f"{self._prefix}{self._cursor}"
+
+    def _wait(self, kind: WaitKind, **details: Any) -> NoReturn:
+        self._ledger.proceed()
+        timeout = self.plan.wait_timeout or next(iter(self._ledger.plans.values())).wait_timeout
+        pending = Pending(
+            kind=kind,
+            session_id=self.session_id,
+            task_id=self.task_id,
+            turn_id=self.turn_id,
+            agent=self._at.agent,
+            expires_at=timeout and self._ledger.runtime.now() + timeout,
+            **details,
+        )
+        self._ledger.halt(Ending(status="waiting", pending=pending))
+
+    async def _decide(self, hint: Mistake | None, **own: Any) -> tuple[Decision, bool]:
+        async with self._busy:
+            key = self._next_key()
+            self._ledger.attempts += 1
+            work = Infer(at=self._at, key=key, allowance=self.remaining, hint=hint, **own)
+            inferred, attempt = await steps.infer(self._ledger, self.plan, self._ceiling, work)
+            steps.require(self._ledger, self._ceiling)
+            self._state_version, self._echo = inferred.state, inferred.echo
+            self._decision = {
+                "decision_key": key,
+                "request_key": f"{key}/request/{attempt}",
+                "response_key": f"{key}/response/{attempt}",
+            }
+            assert inferred.decision is not None
+            self._decided = inferred.decision
+            return inferred.decision, inferred.earlier
+
+    def _confirm(self, call_key: str | None = None) -> None:
+        self._ledger.confirmed += 1
+        body = {"order": self._ledger.confirmed, **self._decision, "call_key": call_key}
+        self._ledger.note(Note(key=f"{self._decision['decision_key']}/step", kind="step_v1", body=body))
+
     async def _use(self, call: CallTool, *, wants_result: bool = False) -> Used:
         async with self._busy:
             # A call that the model chose is part of the same step.
             key = self._next_key() if wants_result else self._decision["decision_key"]
-            plan = self._plan.tools.get(call.name)
+            plan = self.plan.tools.get(call.name)
             if plan is None:
-                self._stop("denied", f"The agent has no tool {call.name[:64]!r}. Add it to its tools.")
+                self.stop("denied", f"The agent has no tool {call.name[:64]!r}. Add it to its tools.")
             work = UseTool(
                 at=self._at,
                 key=key,
@@ -240,7 +253,7 @@ class Turn:
     async def _check(self, claim: Final) -> str | None:
         """The host's evidence for a claim of completion, if it has any."""
         key = self._next_key()
-        if not self._plan.checks_completion:
+        if not self.plan.checks_completion:
             return None
         work = Check(at=self._at, key=key, claim=claim, request_key=self._decision.get("request_key"))
         checked = await self._ledger.insist(work, Placement("completion check", timeout=60))

@@ -48,6 +48,8 @@ def standing(log: SessionLog, work: UseTool, *, claim_charged: bool = False) -> 
     charge = charged(turn, None if claim_charged else claim)
     if claim and claim.body.get("delegated") and not claim_charged and (not result or result.turn == turn):
         return Used(state="delegated", charge=charge)  # Going through it again puts its costs on the ledger.
+    if result and log.get(claim_key(work.key, work.attempt + 1)):
+        return Used(state="again", charge=charge, earlier=True)  # The later attempts have charges too.
     if result:
         return _finished(log, work, result, charge + charged(turn, result))
     assert claim is not None
