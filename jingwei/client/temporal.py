@@ -131,6 +131,8 @@ class TemporalTransport:
         found = await self._describe(session)
         if found and found.status == WorkflowExecutionStatus.CANCELED:
             raise Refused("cancelled", f"The Task in Session {session!r} was cancelled. Start a new one.")
+        if await self._journal.transact(session, lambda log: log.head.turn, "read") != answer.to:
+            raise stale(answer)  # Another answer won, and its Turn is already over.
         try:
             return await self._launch(agent, session, TurnInput(answer=answer, journal=self._journal.id))
         except AlreadyOpen:

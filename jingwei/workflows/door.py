@@ -72,7 +72,9 @@ class Door:
         for answer in early:
             try:
                 admit(pending, answer)
-                if taken:
+                # Its sender may not have seen the call, and consent to an unseen call is none.
+                blind = self.pending is None and answer.kind in ("approve", "executed", "not_executed")
+                if taken or blind:
                     raise stale(answer)
                 taken = answer
             except Refused as refusal:
