@@ -67,7 +67,9 @@ def open_document(name: str) -> str:
 
 librarian = Agent(
     "librarian",
-    model=Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL")),
+    model=Model.ollama(
+        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
+    ),
     instructions="Answer from the documents, and name the one that you used. Search first.",
     tools=[search, list_documents, open_document, read_result],
     max_steps=16,

@@ -41,7 +41,9 @@ def add_note(text: str) -> str:
 
 notebook = Agent(
     "notebook",
-    model=Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL")),
+    model=Model.ollama(
+        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
+    ),
     instructions="Keep the user's notebook, and answer questions from it.",
     tools=[read_notes, add_note],
 )
