@@ -295,6 +295,13 @@ class Client:
 
     async def watch(self, session: str, *, after: int | None = None) -> AsyncIterator[Event]:
         """Follow the latest Turn to its end, or pick up the one that `after` is a cursor into."""
+        with suppress(Unavailable):  # A Turn that has just been started may not be in the journal yet.
+            while (
+                after is None
+                and await self._read(session, sessions.is_idle)
+                and await self.transport.is_open(session)
+            ):
+                await asyncio.sleep(0.05)
         agent, turn = await self._read(session, partial(sessions.turn_at, after))
         async for event in self._handle(agent, session, turn).watch(after):
             yield event

@@ -72,6 +72,10 @@ def new_id() -> str:
     return uuid4().hex[:12]
 
 
+def is_idle(log: SessionLog) -> bool:
+    return log.head.state not in ("running", "waiting")
+
+
 def latest_if_any(log: SessionLog) -> TurnReport | None:
     return latest(log) if log.head.turn else None
 

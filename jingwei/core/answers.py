@@ -41,7 +41,7 @@ class Start(Frozen):
             names.check_name("A request ID", self.request_id)
         if not self.budget.keys() <= set(RESOURCES):
             raise Refused("invalid", f"A budget can limit only {', '.join(RESOURCES)}.")
-        Budget(**self.budget)
+        Budget(**self.budget)  # type: ignore[arg-type]
 
 
 class Answer(Frozen):

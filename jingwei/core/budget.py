@@ -1,7 +1,7 @@
 """What a Task may spend, and the arithmetic of what it has spent."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, ValidationError
 
@@ -39,11 +39,13 @@ class Budget(Frozen):
     mode: Literal["soft", "hard"] = "soft"
     """Hard mode runs no inference whose token count is only an estimate."""
 
-    def __init__(self, **limits: Any) -> None:
-        try:
-            super().__init__(**limits)
-        except ValidationError as error:
-            raise ConfigError(f"The budget is not valid: {explain(error)}.") from None
+    if not TYPE_CHECKING:  # Type checkers keep the signature that the fields give.
+
+        def __init__(self, **limits):
+            try:
+                super().__init__(**limits)
+            except ValidationError as error:
+                raise ConfigError(f"The budget is not valid: {explain(error)}.") from None
 
     def stated(self) -> dict[str, float]:
         """Only the limits that were written out, for a budget that tightens or raises another."""
