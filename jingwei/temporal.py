@@ -16,14 +16,13 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 import jingwei
 from jingwei.client.codec import data_converter
-from jingwei.client.temporal import TASK_TIMEOUT
 from jingwei.core import names
 from jingwei.core.budget import Budget
 from jingwei.core.data import Json, explain
 from jingwei.core.errors import ConfigError, Refused
 from jingwei.core.report import TurnReport
 from jingwei.host import settings
-from jingwei.workflows.wire import TurnInput, pack, unpack
+from jingwei.workflows.wire import TASK_TIMEOUT, TurnInput, pack, unpack
 
 if TYPE_CHECKING:
     from jingwei.host.agent import Agent

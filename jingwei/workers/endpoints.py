@@ -61,10 +61,10 @@ async def _health() -> Reply:
 
 
 async def _ready(worker: Worker) -> Reply:
-    if not worker._running or any(task.done() for task in worker._running):
+    if not worker.is_polling:
         return HTTPStatus.SERVICE_UNAVAILABLE, "The worker is not polling.\n"
     try:
-        await worker._transport.temporal.service_client.check_health(
+        await worker.temporal.service_client.check_health(
             retry=False, timeout=timedelta(seconds=_CHECK_SECONDS)
         )
         await asyncio.wait_for(worker.services.journal.served_queues(), _CHECK_SECONDS)

@@ -83,7 +83,7 @@ class Metrics:
         return generate_latest(self._registry).decode()
 
     async def _waiting(self, agent: str, pool: str | None) -> int | None:
-        temporal = self._worker._transport.temporal
+        temporal = self._worker.temporal
         kind = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY if pool else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
         request = DescribeTaskQueueRequest(
             namespace=temporal.namespace,

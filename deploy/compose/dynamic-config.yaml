@@ -1,0 +1,11 @@
+# The first two only cut latency: Jingwei is correct without them.
+system.enableActivityEagerExecution:
+  - value: true
+history.transferProcessorMaxPollRPS:
+  - value: 2000
+# Temporal would otherwise report its version to its makers.
+frontend.enableServerVersionCheck:
+  - value: false
+# The widest ID that its PostgreSQL tables hold.
+limit.maxIDLength:
+  - value: 255
