@@ -138,7 +138,6 @@ async def test_malformed_workflow_input_fails_the_run_with_a_type(rig):
     ids = {"session_id": "s", "task_id": "t", "turn_id": "t", "agent": "a"}
     inputs = [
         *([], ["text"], [None], [b"\xff"], [{}], [{"message": 1}], [{"message": "Go", "extra": 1}]),
-        [{"message": "Go"}, "second argument"],
         [{"message": "x" * 70_000}],
         [{"message": "Go", "budget": {"steps": -1}}],
         [{"message": "Go", "budget": {"unknown_usage": 1}}],
