@@ -77,6 +77,8 @@ async def _drive(entrant: Entrant, job: dict[str, object], places: dict[str, str
     # The user's own settings must not change an entrant, nor send its traces anywhere.
     foreign = ("JINGWEI_", "TEMPORAL_", "RACE_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    # With no bytecode cache, the sandbox would compile a peer's workflow again at every run.
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     process = await asyncio.create_subprocess_exec(
         *(interpreter(entrant), "-m", "benchmarks.race.driver", json.dumps(job)),
         cwd=ROOT,
