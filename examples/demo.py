@@ -10,12 +10,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
 
 import jingwei
-from jingwei import Agent, Budget, JingweiError, Model, TurnReport, tool
+from jingwei import Agent, Budget, Client, JingweiError, Model, TurnReport, tool
 from jingwei.cli.keyboard import Keyboard
 from jingwei.cli.progress import attend
 from jingwei.cli.tables import print_budget
@@ -121,10 +122,8 @@ async def story(terminal: Terminal, model: Model, folder: Path) -> TurnReport:
             terminal.line(
                 "  The Task is parked in Temporal. It holds no worker, and could wait for days.", "dim"
             )
-            text = await your_answer(terminal)
-            turn = await attend(
-                terminal, client, lambda _, text=text: client.answer("demo", "reply", text=text)
-            )
+            reply = partial(Client.answer, target=turn, kind="reply", text=await your_answer(terminal))
+            turn = await attend(terminal, client, reply)
     return turn
 
 

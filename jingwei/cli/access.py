@@ -11,17 +11,17 @@ from jingwei.core.errors import NoWorker
 
 
 @asynccontextmanager
-async def reach(app: str | None, *, create: bool = False, agent: str | None = None) -> AsyncIterator[Client]:
-    """A client for Turns: on the running Temporal, or on one embedded to serve `app`."""
+async def reach(app: str | None, *, agent: str | None = None) -> AsyncIterator[Client]:
+    """A client on the running Temporal, or on one embedded to serve `app`. `agent` is to get a new Task."""
     if app is None:
         # Only a new Task may make a journal. The rest connect late, since they may need no Temporal.
-        async with await connect(lazy=not create, create=create) as client:
+        async with await connect(lazy=agent is None, create=agent is not None) as client:
             yield client
         return
 
     from jingwei.cli.app import load_agents
-    from jingwei.workers.observe import configure_logging
     from jingwei.workers.embedded import embedded
+    from jingwei.workers.observe import configure_logging
 
     configure_logging("warning")
     agents = load_agents(app)

@@ -93,7 +93,8 @@ class Chat:
             case "/quit" | "/exit":
                 raise EOFError
             case "/cancel":
-                return lambda client: client.cancel(session)
+                await self._cancel()
+                return None
             case "/show":
                 if await self._latest():
                     await show_session(self._terminal, self._client, session, everything=False)
@@ -115,9 +116,17 @@ class Chat:
             return None
         kind = yes if word in _YES else no
         if kind is None:
-            return lambda client: client.cancel(self._session)
+            await self._cancel()
+            return None
         result = read_result(await self._keyboard.read("Its result> ")) if kind == "executed" else None
         return lambda client: client.answer(pending, kind, result=result, by=self._by)
+
+    async def _cancel(self) -> None:
+        try:
+            Progress(self._terminal).conclude(await self._client.cancel(self._session))
+        except JingweiError as error:
+            self._terminal.error(error)
+        await self._catch_up()
 
     async def _catch_up(self) -> None:
         """Show what the Session waits for, if that is news."""

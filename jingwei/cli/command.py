@@ -37,7 +37,7 @@ def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    terminal = Terminal(as_json=as_json, app=options.get("app"))
+    terminal = Terminal(as_json=as_json, app=options.pop("app", None))
     try:
         # The terminal has taken stdout for results. Whatever an APP prints goes to stderr.
         with redirect_stdout(sys.stderr):

@@ -14,10 +14,10 @@ from jingwei.cli.terminal import Terminal, brief, exact, inert
 from jingwei.client.client import Client
 from jingwei.client.events import Event
 from jingwei.client.handle import TurnHandle
-from jingwei.core.errors import JingweiError, Refused
+from jingwei.core.errors import JingweiError
 from jingwei.core.report import TurnReport
 
-Opener = Callable[[Client], Awaitable[TurnHandle[Any] | TurnReport]]
+Opener = Callable[[Client], Awaitable[TurnHandle[Any]]]
 
 _MARGIN = "| "
 """Starts each line of a model's own words, so that none can pass for one of ours."""
@@ -44,7 +44,7 @@ def describe(event: Event) -> tuple[str, str] | None:
             what, style = f"{event.name} {brief(exact(event.data))}", "dim"
         case _:
             return None
-    return f"  [{event.step}] {what}", style
+    return f"  step {event.step}: {what}", style
 
 
 class Progress:
@@ -110,23 +110,19 @@ async def attend(terminal: Terminal, client: Client, opener: Opener) -> TurnRepo
     """Open a Turn, see it to its end, and print its report. Ctrl-C cancels it."""
     progress = Progress(terminal)
     with caught(signal.SIGINT) as interrupted:
-        opened = await opener(client)
-        report = opened if isinstance(opened, TurnReport) else None
-        if isinstance(opened, TurnHandle):
-            helpers = [asyncio.create_task(_cancel_on(interrupted, client, opened.session_id, progress))]
-            watchers = [] if terminal.as_json else [asyncio.create_task(progress.follow(opened))]
-            try:
-                report = await opened.result()
-                if watchers:
-                    await asyncio.wait(watchers, timeout=_CATCH_UP_SECONDS)
-                if interrupted.is_set():  # The Turn may have parked just ahead of the cancel.
-                    report = await helpers[0] or report
-            finally:
-                for task in (*helpers, *watchers):
-                    task.cancel()
-                await asyncio.gather(*helpers, *watchers, return_exceptions=True)
-                progress.end_line()
-    assert report is not None
+        handle = await opener(client)
+        canceller = asyncio.create_task(_cancel_on(interrupted, client, handle.session_id, progress))
+        watcher = asyncio.create_task(asyncio.sleep(0) if terminal.as_json else progress.follow(handle))
+        try:
+            # The journal has the ending a moment before the Session is free, so the watcher's will not do.
+            report: TurnReport = await handle.result()
+            await asyncio.wait([watcher], timeout=_CATCH_UP_SECONDS)
+            if interrupted.is_set():  # The Turn may have parked just ahead of the cancel.
+                report = await canceller or report
+        finally:
+            canceller.cancel()
+            watcher.cancel()
+            progress.end_line()
     progress.conclude(report)
     return report
 
@@ -147,6 +143,8 @@ async def _cancel_on(
 ) -> TurnReport | None:
     await interrupted.wait()
     progress.note("Cancelling. A running tool finishes first; Ctrl-C again leaves without waiting.", "yellow")
-    with suppress(Refused):  # It ended by itself meanwhile.
+    try:
         return await client.cancel(session)
+    except JingweiError as error:
+        progress.note(str(error), "yellow")
     return None

@@ -1,5 +1,6 @@
 """Commands that open a Turn, answer one or end one."""
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from jingwei.cli.progress import Opener
     from jingwei.cli.terminal import Terminal
     from jingwei.client.client import Client, IfWaiting
+    from jingwei.core.answers import AnswerKind
+    from jingwei.core.report import TurnReport
 
 _GRANTS = (
     *("steps", "model-requests", "tool-calls", "corrections"),
@@ -18,12 +21,28 @@ _GRANTS = (
 )
 
 
-async def _turn(terminal: "Terminal", app: str | None, opener: "Opener", *, create: bool = False) -> int:
+async def _turn(terminal: "Terminal", opener: "Opener", *, agent: str | None = None) -> int:
     from jingwei.cli.access import reach
-    from jingwei.cli.progress import advise, attend
+    from jingwei.cli.progress import attend
 
-    async with reach(app, create=create) as client:
-        report = await attend(terminal, client, opener)
+    async with reach(terminal.app, agent=agent) as client:
+        return _finish(terminal, await attend(terminal, client, opener))
+
+
+async def _act(terminal: "Terminal", action: Callable[["Client"], Awaitable["TurnReport"]]) -> int:
+    """For a request that gives a report, and no Turn to watch."""
+    from jingwei.cli.access import reach
+    from jingwei.cli.progress import Progress
+
+    async with reach(terminal.app) as client:
+        report = await action(client)
+    Progress(terminal).conclude(report)
+    return _finish(terminal, report)
+
+
+def _finish(terminal: "Terminal", report: "TurnReport") -> int:
+    from jingwei.cli.progress import advise
+
     advise(terminal, report)
     return int(report.status in ("stopped", "cancelled"))
 
@@ -54,9 +73,7 @@ def _grant_options(body: Body) -> Body:
 @click.option("--pin", is_flag=True, help="Never trim this message from the model's context.")
 @options.request_id
 @options.app
-async def run(
-    terminal: "Terminal", agent: str, message: str, if_waiting: Any, app: str | None, **start: Any
-) -> int:
+async def run(terminal: "Terminal", agent: str, message: str, if_waiting: Any, **start: Any) -> int:
     """Send a message, and print the answer.
 
     A MESSAGE of - is read from standard input. Ctrl-C cancels the Turn.
@@ -64,7 +81,7 @@ async def run(
     text = options.read_text(message)
     choice: IfWaiting = "raise" if if_waiting == "refuse" else if_waiting
     return await _turn(
-        terminal, app, lambda client: client.start(agent, text, if_waiting=choice, **start), create=True
+        terminal, lambda client: client.start(agent, text, if_waiting=choice, **start), agent=agent
     )
 
 
@@ -72,38 +89,38 @@ async def run(
 @options.session
 @click.argument("text")
 @_answer_options
-async def reply(terminal: "Terminal", session: str, text: str, app: str | None, **answer: Any) -> int:
+async def reply(terminal: "Terminal", session: str, text: str, **answer: Any) -> int:
     """Answer a question.
 
     A TEXT of - is read from standard input.
     """
     text = options.read_text(text)
-    return await _turn(terminal, app, lambda client: client.answer(session, "reply", text=text, **answer))
+    return await _turn(terminal, lambda client: client.answer(session, "reply", text=text, **answer))
 
 
 @command("approve")
 @options.session
 @_answer_options
-async def approve(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+async def approve(terminal: "Terminal", session: str, **answer: Any) -> int:
     """Let the waiting tool call run."""
-    return await _turn(terminal, app, lambda client: client.answer(session, "approve", **answer))
+    return await _turn(terminal, lambda client: client.answer(session, "approve", **answer))
 
 
 @command("deny")
 @options.session
 @click.option("--why", "--reason", "text", help="A reason to keep in the journal.")
 @_answer_options
-async def deny(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+async def deny(terminal: "Terminal", session: str, **answer: Any) -> int:
     """Refuse the waiting tool call, and stop the Task."""
-    return await _turn(terminal, app, lambda client: client.answer(session, "deny", **answer))
+    return await _turn(terminal, lambda client: client.answer(session, "deny", **answer))
 
 
 @command("continue")
 @options.session
 @_answer_options
-async def resume(terminal: "Terminal", session: str, app: str | None, **answer: Any) -> int:
+async def resume(terminal: "Terminal", session: str, **answer: Any) -> int:
     """Go on from a checkpoint."""
-    return await _turn(terminal, app, lambda client: client.answer(session, "continue", **answer))
+    return await _turn(terminal, lambda client: client.answer(session, "continue", **answer))
 
 
 @command("resolve")
@@ -116,7 +133,6 @@ async def resolve(
     session: str,
     executed: str | None,
     not_executed: bool,
-    app: str | None,
     **answer: Any,
 ) -> int:
     """Say whether a call with an unknown outcome took effect."""
@@ -124,26 +140,30 @@ async def resolve(
         raise click.UsageError("Give either --executed RESULT or --not-executed.")
     result = None if executed is None else options.read_result(options.read_text(executed))
 
-    async def opener(client: "Client") -> Any:
-        pending = (await client.report(session)).pending
-        if pending and pending.kind == "review":
-            kind: Any = "not_executed" if not_executed else "executed"
-            return await client.answer(session, kind, result=result, **answer)
-        outcome: dict[str, Any] = {"not_executed": True} if not_executed else {"executed": result}
-        report = await client.resolve(session, **outcome, **answer)
-        terminal.note("The outcome is recorded.")
-        return report
+    from jingwei.cli.access import reach
+    from jingwei.cli.progress import attend
 
-    return await _turn(terminal, app, opener)
+    async with reach(terminal.app) as client:
+        pending = (await client.report(session)).pending
+        if pending is None or pending.kind != "review":  # No Turn waits on it, so none opens.
+            outcome: dict[str, Any] = {"not_executed": True} if not_executed else {"executed": result}
+            report = await client.resolve(session, **outcome, **answer)
+            terminal.either("The outcome is recorded.", report.model_dump(mode="json"))
+            return 0
+        kind: AnswerKind = "not_executed" if not_executed else "executed"
+        report = await attend(
+            terminal, client, lambda _: client.answer(session, kind, result=result, **answer)
+        )
+    return _finish(terminal, report)
 
 
 @command("cancel")
 @options.session
 @click.option("--force", is_flag=True, help="End it at once, with no worker and without waiting for a tool.")
 @options.app
-async def cancel(terminal: "Terminal", session: str, force: bool, app: str | None) -> int:
+async def cancel(terminal: "Terminal", session: str, force: bool) -> int:
     """End a Session's running or waiting Task."""
-    return await _turn(terminal, app, lambda client: client.cancel(session, force=force))
+    return await _act(terminal, lambda client: client.cancel(session, force=force))
 
 
 @command("grant")
@@ -159,7 +179,6 @@ async def grant(
     why: str,
     by: str,
     request_id: str | None,
-    app: str | None,
     **more: Any,
 ) -> int:
     """Raise a Task's budget. One that had run out goes on."""
@@ -169,8 +188,8 @@ async def grant(
     if not amounts:
         raise click.UsageError("Say what to add, such as --steps 16.")
     budget = Budget(**amounts)
-    return await _turn(
-        terminal, app, lambda client: client.grant(session, budget, by=by, why=why, request_id=request_id)
+    return await _act(
+        terminal, lambda client: client.grant(session, budget, by=by, why=why, request_id=request_id)
     )
 
 
@@ -180,9 +199,7 @@ async def grant(
 @options.values
 @options.by
 @options.app
-async def chat(
-    terminal: "Terminal", agent: str, session: str | None, values: dict[str, Any], by: str, app: str | None
-) -> int:
+async def chat(terminal: "Terminal", agent: str, session: str | None, values: dict[str, Any], by: str) -> int:
     """Talk with an agent, and answer it in place.
 
     Ctrl-C cancels the running Turn. Ctrl-D leaves, and the conversation is kept.
@@ -190,7 +207,7 @@ async def chat(
     from jingwei.cli.access import reach
     from jingwei.cli.chat import Chat
 
-    async with reach(app, create=True, agent=agent) as client:
+    async with reach(terminal.app, agent=agent) as client:
         return await Chat(terminal, client, agent, session, values, by).run()
 
 
