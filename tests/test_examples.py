@@ -20,6 +20,13 @@ from examples.triage import triage
 from jingwei.testing import answer, ask, call, kill_worker_in, last_result, local, raw
 
 WEB = Path(__file__).parents[1] / "examples/web/app.py"
+KEEP_DRAFTS = """
+window.drafts = [];
+new MutationObserver((changes) => {
+  const added = changes.flatMap((change) => [...change.addedNodes]);
+  drafts.push(...added.filter((node) => node.className === "draft"));
+}).observe(document.querySelector("#log"), { childList: true });
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -198,8 +205,10 @@ def test_the_web_page_streams_a_turn_takes_its_answers_and_shows_markup_as_text(
         with page.expect_response("**/answers") as streamed:
             page.get_by_role("button", name="Approve").click()
         expect(page.locator(".tool")).to_have_text("add_note: Added.")  # while the model is still held
+        page.evaluate(KEEP_DRAFTS)
         seen.set()
         expect(page.locator(".agent")).to_have_text(f"Noted: {markup}")
+        assert page.evaluate("drafts.map((draft) => draft.textContent)") == [f"Noted: {markup}"]
         approval = streamed.value.request
 
         send("Another")

@@ -96,6 +96,7 @@ def till(tmp_path, monkeypatch, script):
     return {"agent": "till_app:till", "env": {"LEDGER": str(tmp_path / "ledger"), "MODEL_URL": model.url}}
 
 
+@pytest.mark.slow  # The block in docs/testing.md covers the same recovery in the default suite.
 async def test_a_write_that_is_killed_with_no_hook_waits_for_review_and_is_not_repeated(till):
     async with kill_worker_in("pay", **till) as client:
         turn = await client.run("till", "Pay")

@@ -70,5 +70,6 @@ async def mistakes_are_caught(client: jingwei.Client) -> None:
     bare(1)  # type: ignore[arg-type]
     tool(effect="readonly")  # type: ignore[call-overload]
     Agent("a", model="name")  # type: ignore[arg-type]
+    Budget(step=4)  # type: ignore[call-arg]
     jingwei.Agnet  # type: ignore[attr-defined]  # noqa: B018
     await client.run(atlas, "Hello", if_waiting="queue")  # type: ignore[arg-type]
