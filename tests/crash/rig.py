@@ -20,10 +20,23 @@ PATIENCE = 150
 STORY = (call("pay", order=1), ask("Anything else?"), call("pay", order=2), "Done.")
 """Three Turns: a call and a question; a call that needs approval; that call and the answer."""
 
+_ANSWERS = {
+    "question": {"kind": "reply", "text": "Order 2 as well."},
+    "approval": {"kind": "approve"},
+    "checkpoint": {"kind": "continue"},
+}
+
 # A worker forked from a process that has done the imports starts in a fraction of the time.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["pytest", "httpcore", "jingwei.client.connect", "jingwei.journal.postgres", "jingwei.workers.worker"]
+    [
+        "pytest",
+        "httpcore",
+        "jingwei.client.connect",
+        "jingwei.journal.postgres",
+        "jingwei.workers.worker",
+        "tests.crash.command",
+    ]
 )
 
 
@@ -65,7 +78,7 @@ class Rig:
 
     def __init__(self, model):
         self.workers, self.requests, self.reviews = [], Counter(), defaultdict(list)
-        self._model, self._wires = model, []
+        self.resent, self._model, self._wires = 0, model, []
         self._spending, self._reading = defaultdict(list), defaultdict(asyncio.Lock)
 
     def infer(self, request):
@@ -93,10 +106,13 @@ class Rig:
         await until(lambda: not process.is_alive())
         return process.exitcode
 
+    def send(self, process, sent):
+        if process.is_alive():
+            os.kill(process.pid, sent)
+
     def thaw(self):
         for process in self.workers:
-            if process.is_alive():
-                os.kill(process.pid, signal.SIGCONT)
+            self.send(process, signal.SIGCONT)
 
     def release(self):
         (self.setup.folder / "release").touch()
@@ -129,14 +145,14 @@ class Rig:
 
     async def answer(self, turn):
         await self.look(turn.session_id)
-        match turn.pending.kind:
-            case "question":
-                return await self.client.reply(turn, "Order 2 as well.")
-            case "approval":
-                return await self.client.approve(turn)
-            case "checkpoint":
-                return await self.client.resume(turn)
-        return await self.review(turn)
+        given = _ANSWERS.get(turn.pending.kind) or await self.review(turn)
+        while True:
+            try:
+                handle = await self.client.answer(turn, **given, request_id=turn.turn_id)
+            except jingwei.Unavailable:  # No worker took it in time. Its ID makes it safe to send again.
+                self.resent += 1
+            else:
+                return await handle.result()
 
     async def review(self, turn):
         """Tell the truth. While the process that claimed the call lives, that means waiting for it."""
@@ -154,13 +170,13 @@ class Rig:
 
         await until(knowable)
         if await arrived():
-            self.reviews[session].append("continue")
-            return await self.client.resume(turn)
-        if self.setup.lines("effects", key=held.call_key):
-            self.reviews[session].append("executed")
-            return await self.client.resolve(turn, executed=f"paid {held.arguments['order']}")
-        self.reviews[session].append("not_executed")
-        return await self.client.resolve(turn, not_executed=True)
+            given = {"kind": "continue"}
+        elif self.setup.lines("effects", key=held.call_key):
+            given = {"kind": "executed", "result": f"paid {held.arguments['order']}"}
+        else:
+            given = {"kind": "not_executed"}
+        self.reviews[session].append(given["kind"])
+        return given
 
     async def finish(self, turn):
         """Answer every wait, from this report or handle on, and return the Task's last report."""

@@ -64,11 +64,11 @@ async def test_resetting_a_run_keeps_the_time_that_it_had_spent(rig):
     asked = await (await rig.start()).result()
     await rig.client.answer(asked, "reply", text="Go on.")
     await rig.fault_of(worker)
-    await asyncio.sleep(1.5)
+    await asyncio.sleep(3)
     run = (await runs(rig))[1]
     await reset(rig, run, (await reset_points(rig, run))[0])
     turn = await rig.settled()
-    assert turn.usage.active_seconds >= asked.usage.active_seconds + 1.5
+    assert turn.usage.active_seconds >= asked.usage.active_seconds + 3
     await rig.check_story(await rig.finish(turn))
 
 

@@ -48,7 +48,8 @@ class Setup:
     def lines(self, file, **match):
         path = self.folder / file
         whole = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [line for line in map(json.loads, whole) if match.items() <= line.items()]
+        wanted = json.dumps(match)[1:-1]  # One field at most, so most lines need no parsing.
+        return [json.loads(line) for line in whole if f"{wanted}," in line or line.endswith(f"{wanted}}}")]
 
 
 class Tripwire:
