@@ -14,8 +14,8 @@ from jingwei.core.errors import NoWorker
 async def reach(app: str | None, *, agent: str | None = None) -> AsyncIterator[Client]:
     """A client on the running Temporal, or on one embedded to serve `app`. `agent` is to get a new Task."""
     if app is None:
-        # Only a new Task may make a journal. The rest connect late, since they may need no Temporal.
-        async with await connect(lazy=agent is None, create=agent is not None) as client:
+        # Only a new Task may make a journal: its worker may be starting too.
+        async with await connect(create=agent is not None) as client:
             yield client
         return
 
@@ -29,6 +29,11 @@ async def reach(app: str | None, *, agent: str | None = None) -> AsyncIterator[C
         raise NoWorker(f"{app} defines no agent {agent!r}. Its agents are: {', '.join(names)}.")
     async with embedded(*agents) as client:
         yield client
+
+
+async def offline() -> Client:
+    """A client that connects to Temporal only if it comes to need it."""
+    return await connect(lazy=True, create=False)
 
 
 @contextmanager

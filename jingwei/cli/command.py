@@ -36,7 +36,8 @@ def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
     from jingwei.cli.terminal import Terminal
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Like standard input, a pipe or a file is UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     terminal = Terminal(as_json=as_json, app=options.pop("app", None))
     try:
         # The terminal has taken stdout for results. Whatever an APP prints goes to stderr.

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 @click.option("--all", "everything", is_flag=True, help="Show every Task, not only the latest.")
 async def show(terminal: "Terminal", session: str, everything: bool) -> None:
     """Show what happened in a Session, and what to do next."""
-    from jingwei.cli.access import reach
+    from jingwei.cli.access import offline
     from jingwei.cli.timeline import show_session
 
-    async with reach(None) as client:
+    async with await offline() as client:
         await show_session(terminal, client, session, everything=everything)
 
 
@@ -58,9 +58,9 @@ async def export(terminal: "Terminal", session: str) -> None:
     """Print a Session's journal as JSON Lines."""
     import json
 
-    from jingwei.cli.access import reach
+    from jingwei.cli.access import offline
 
-    async with reach(None) as client:
+    async with await offline() as client:
         async for line in client.export(session):
             terminal.json(json.loads(line))
 
@@ -69,9 +69,9 @@ async def export(terminal: "Terminal", session: str) -> None:
 @options.session
 async def delete(terminal: "Terminal", session: str) -> None:
     """Delete a Session that has ended, for good."""
-    from jingwei.cli.access import reach
+    from jingwei.cli.access import offline
 
-    async with reach(None) as client:
+    async with await offline() as client:
         await client.delete(session)
     terminal.either(f"Deleted Session {session!r}.", {"deleted": 1, "session_id": session})
 

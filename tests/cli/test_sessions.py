@@ -46,7 +46,9 @@ async def offline(client, script, name, store, dead_address, tmp_path):
 
 def test_the_journal_is_read_and_maintained_with_temporal_down(offline, name, tmp_path):
     done = f"完成{name}"
-    assert offline.json("show", done)["text"] == "你好"
+    ascii_only = offline.but(PYTHONIOENCODING="ascii")
+    assert json.loads(ascii_only.spawn("show", done, "--json")[1])["text"] == "你好"
+    assert "Temporal at" in offline.json("reply", name, "This one", status=1)["message"]
     assert [row["session_id"] for row in offline.json("list")] == [name, done]
     assert [line.split()[:4] for line in offline("list", "--waiting").stdout.splitlines()[1:]] == [
         [name, name, "waiting:", "question"]
@@ -77,7 +79,7 @@ def test_show_reads_a_running_turn_with_temporal_down(cli, desk, name, dead_addr
 
 @pytest.mark.parametrize(
     "words",
-    ["show s", "export s", "delete s", "approve s", "prune --older-than 1d", "copy sqlite:///./new.db"],
+    ["show s", "export s", "delete s", "prune --older-than 1d", "copy sqlite:///./new.db"],
 )
 def test_no_journal_is_made_where_there_is_none(alone, words):
     result = alone(*words.split())
