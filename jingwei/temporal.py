@@ -123,6 +123,15 @@ class JingweiPlugin(worker.Plugin):
         return _pass_through(config)
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
+        """Let it replay Turns too, with these agents' own functions."""
+        from jingwei.activities.kit import Kit
+        from jingwei.host.agent import family
+        from jingwei.models.gateway import Gateway
+        from jingwei.workflows.turn import TurnWorkflow
+
+        for agent in (member for root in self._agents for member in family(root) if member.function):
+            Kit(agent, (), Gateway(agent.model))  # registers the function
+        config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
         return _pass_through(config)
 
     async def run_worker(
