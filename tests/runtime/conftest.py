@@ -105,8 +105,10 @@ class Rig:
     def workflow(self):
         return self.temporal.get_workflow_handle(self.name)
 
-    async def parked(self):
-        await self.until(lambda: self.client.transport.is_open(self.name))
+    async def history_has(self, *kinds):
+        """Whether the run's history has events of these kinds, in this order."""
+        events = (event.WhichOneof("attributes") for event in (await self.workflow.fetch_history()).events)
+        return all(f"{kind}_event_attributes" in events for kind in kinds)
 
     async def ended(self, turn_id):
         """The report of a Turn that a signal or a timer opens."""

@@ -28,6 +28,11 @@ def last_result(request):
     return json.loads(value)
 
 
+def read_first(request, offset=0):
+    reference = re.search(r'"reference": ?"(.+?)"', "".join(m["content"] or "" for m in request["messages"]))
+    return call(read_result, reference=reference[1], offset=offset)
+
+
 def giving(rig, result):
     return [rig.tool("look", lambda n: result, effect="read_only"), read_result]
 
@@ -103,9 +108,6 @@ async def test_what_cannot_be_dropped_must_fit_and_the_stop_says_by_how_much(rig
 
 
 async def test_older_results_shrink_to_references_that_can_still_be_read(rig, protocol):
-    def read_first(request):
-        return call(read_result, reference=re.search(r'"reference":"(.+?)"', str(request["messages"]))[1])
-
     tools = [rig.tool("look", lambda n: f"<{n}>" + "x" * 1000, effect="read_only"), read_result]
     steps = [*(call("look", n=n) for n in range(3)), call("look", n="x"), read_first, "Done"]
     await rig.serve(*steps, tools=tools, model=window(2900))
@@ -196,14 +198,14 @@ async def test_the_model_can_page_through_a_whole_result(rig, line, size):
     text, pages = "".join(map(line.format, range(size))).encode()[:size].decode(errors="ignore"), []
 
     def page(request):
-        rig.model.requests.clear()
+        del rig.model.requests[2:]  # together they would fill memory
         content, _, footer = last_result(request).rpartition("\n")
         pages.append(content)
         offset = re.search(r"offset: (\d+)", footer)
-        return call(read_result, reference="r2", offset=int(offset[1])) if offset else "Done"
+        return read_first(rig.model.requests[1], int(offset[1])) if offset else "Done"
 
     budget = Budget(steps=1024, model_requests=1024, tool_calls=1024, active_seconds=900)
-    steps = [LOOK, call(read_result, reference="r2"), page]
+    steps = [LOOK, read_first, page]
     await rig.serve(
         *steps, tools=giving(rig, text), max_steps=1024, budget=budget, model={"context_window": 128_000}
     )
@@ -214,7 +216,9 @@ async def test_the_model_can_page_through_a_whole_result(rig, line, size):
 
 
 async def test_a_reference_outlasts_a_wait_and_belongs_to_its_task(rig):
-    read = call(read_result, reference="r2", offset=600)
+    def read(_):
+        return read_first(rig.model.requests[1], 600)
+
     steps = [LOOK, ask("Go on?"), read, "Done", read, "Done", read, "Done"]
     await rig.serve(*steps, tools=giving(rig, "x" * 600 + "secret" + "y" * 5000))
     await rig.client.reply(await rig.run(), "Yes")
@@ -225,11 +229,8 @@ async def test_a_reference_outlasts_a_wait_and_belongs_to_its_task(rig):
 
 
 async def test_an_old_tasks_reference_never_reads_another_result(rig):
-    def read_old(request):
-        return call(read_result, reference=last_result(rig.model.requests[1])["reference"])
-
     tools = [rig.tool("look", lambda n: f"<{n}>" * 2000, effect="read_only"), read_result]
-    await rig.serve(call("look", n=1), "Done", call("look", n=2), read_old, "Done", tools=tools)
+    await rig.serve(call("look", n=1), "Done", call("look", n=2), read_first, "Done", tools=tools)
     await rig.run()
     await rig.run()
     assert last_result(rig.model.requests[-1]).startswith("No result")
@@ -238,7 +239,7 @@ async def test_an_old_tasks_reference_never_reads_another_result(rig):
 @pytest.mark.parametrize(("granted", "ending"), [(True, "tool_failed"), (False, "denied")])
 async def test_a_reference_is_read_only_in_time_and_through_a_granted_tool(rig, granted, ending):
     tools = giving(rig, "x" * 5000)[: 1 + granted]
-    steps = [LOOK, call("slow"), call(read_result, reference="r2"), "Done"]
+    steps = [LOOK, call("slow"), read_first, "Done"]
     await rig.serve(*steps, tools=[*tools, rig.tool("slow")], reference_ttl=0.001)
     turn = await rig.run()
     assert (turn.stop_reason, rig.counts(turn)) == (ending, (3, 2, 0))
