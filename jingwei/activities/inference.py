@@ -1,6 +1,7 @@
 """One attempt at one model decision: count, reserve, record, send, record, read."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,16 +15,18 @@ from jingwei.core.budget import MODEL_CALL, Usage, settle
 from jingwei.core.context import BuildReport, Entry, Group, fit
 from jingwei.core.data import JsonObject, digest
 from jingwei.core.generation import ModelError, Request, Response, TokenUsage
-from jingwei.core.prompting import own_prefix, read_own
+from jingwei.core.prompting import bad_output, own_prefix, read_own
 from jingwei.core.protocol import read_action
-from jingwei.core.report import Halt, exhausted, stopped
+from jingwei.core.report import DIVERGED, Halt, exhausted, stopped
 from jingwei.core.work import Infer, Inferred
 from jingwei.host.hooks import StepContext
-from jingwei.journal.calls import DIVERGED, charged
+from jingwei.journal.calls import charged
 from jingwei.journal.closing import abandon_request, write_notes
 from jingwei.journal.conversation import Conversation
 from jingwei.journal.log import SessionLog
 
+_RIVAL_SECONDS = 5
+"""A worker that has been replaced finds that out within one workflow task timeout."""
 _INTERRUPTED = Inferred(halt=stopped("model_error", "Inference was interrupted."), retry_after=0)
 
 
@@ -60,7 +63,7 @@ class _Attempt:
         )
         found = await self.services.transact(work.at, partial(self._look, conversation), "read")
         if found is None:
-            return await self.services.transact(work.at, self._recorded)
+            return await self._follow_rival()
         conversation.extend(found)
         if resource := work.allowance.lacks(MODEL_CALL):
             raise Halt(exhausted(resource))
@@ -77,7 +80,20 @@ class _Attempt:
             outcome = self._failed(error)
         except asyncio.CancelledError:
             outcome = _INTERRUPTED
+        if outcome is None:
+            return await self._follow_rival()
         return await undisturbed(self._finish(outcome))
+
+    async def _follow_rival(self) -> Inferred:
+        """Another run made this attempt. If both live, neither may give up the other's request at once."""
+
+        def in_flight(log: SessionLog) -> bool:
+            request = None if log.get(self.response_key) else log.get(self.request_key)
+            return request is not None and abs(time.time() - request.at) < _RIVAL_SECONDS
+
+        while await self.services.transact(self.work.at, in_flight, "read"):
+            await asyncio.sleep(0.05)
+        return await self.services.transact(self.work.at, self._recorded)
 
     def _look(self, conversation: Conversation, log: SessionLog) -> list[Entry] | None:
         if log.get(self.response_key) or log.get(self.request_key):
@@ -178,15 +194,13 @@ class _Attempt:
         halt = stopped("context_overflow" if error.kind == "context_overflow" else "model_error", str(error))
         return Inferred(halt=halt, retry_after=(error.retry_after or 0.01) if error.transient else None)
 
-    async def _finish(self, outcome: Inferred | None) -> Inferred:
+    async def _finish(self, outcome: Inferred) -> Inferred:
         if self.relay:
             await self.relay.stop()
         return await self.services.transact(self.work.at, partial(self._record_response, outcome))
 
-    def _record_response(self, outcome: Inferred | None, log: SessionLog) -> Inferred:
+    def _record_response(self, outcome: Inferred, log: SessionLog) -> Inferred:
         work, response = self.work, self.response
-        if outcome is None:
-            return self._recorded(log)
         tokens = None
         if self.built and self.requested and (self.relay or log.get(self.request_key)):
             usage = response.usage if response else TokenUsage()
@@ -231,7 +245,7 @@ def _read(kit: Kit, offer: Offer, work: Infer, response: Response) -> Decision:
         try:
             kit.agent.output_type.validate_json(decision.text)
         except ValidationError as error:
-            return Mistake(category="bad_output", detail=error.errors()[0]["type"].replace("_", " "))
+            return bad_output(error)
     return decision
 
 

@@ -3,15 +3,19 @@
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from jingwei.activities.kit import ask_host, policy_error, short_text
 from jingwei.activities.services import Services, identities
-from jingwei.core.actions import Said
+from jingwei.core.actions import Final, Said
 from jingwei.core.budget import Usage
-from jingwei.core.data import clip, well_formed
+from jingwei.core.data import clip, dumps, well_formed
 from jingwei.core.errors import Refused
+from jingwei.core.prompting import bad_output
 from jingwei.core.report import SUPERSEDED, Halt, TurnReport, stopped
 from jingwei.core.schema import compile_schema
 from jingwei.core.work import Check, Checked, Close, Closed, Open, Opened, Outcome, Record, Supply, Used
+from jingwei.host.agent import Agent
 from jingwei.host.hooks import Claim, Rejected, Verified
 from jingwei.journal import calls, closing, opening
 from jingwei.journal.log import SessionLog
@@ -74,6 +78,16 @@ async def supply(services: Services, work: Supply) -> Used:
     return await services.transact(work.at, finish)
 
 
+def _misfit(agent: Agent[Any], claim: Final) -> str | None:
+    problem = compile_schema(agent.output_schema).problem(claim.output) if agent.output_schema else None
+    try:
+        if agent.output_type and not problem:
+            agent.output_type.validate_json(dumps(claim.output))
+    except ValidationError as error:
+        return bad_output(error).detail
+    return problem
+
+
 async def check_completion(services: Services, work: Check) -> Checked:
     agent, key = services.kit(work.at).agent, f"{work.key}/check"
 
@@ -89,7 +103,7 @@ async def check_completion(services: Services, work: Check) -> Checked:
     recorded, state = await services.transact(work.at, look)
     if recorded:
         return Checked(**recorded.body["outcome"])
-    if agent.output_schema and (problem := compile_schema(agent.output_schema).problem(work.claim.output)):
+    if problem := _misfit(agent, work.claim):
         raise Halt(stopped("agent_error", f"The agent's answer does not fit its output type: {problem}."))
     if agent.completion_check is None:
         return Checked()

@@ -366,7 +366,15 @@ class Client:
         adapter = self.output_types.get(report.agent)
         if adapter is None or report.status != "completed":
             return report
-        return report.model_copy(update={"output": adapter.validate_json(dumps(report.output))})
+        try:
+            return report.model_copy(update={"output": adapter.validate_json(dumps(report.output))})
+        except ValidationError as error:
+            advice = (
+                "Its type has changed since. Read it with `records`, or from a client that lacks the agent."
+            )
+            raise Refused(
+                "invalid", f"The answer does not fit the output type: {explain(error)}. {advice}"
+            ) from None
 
 
 R = TypeVar("R", Start, Answer)

@@ -85,6 +85,11 @@ class TemporalTransport:
         found = await self._describe(session)
         if found is None or found.status != WorkflowExecutionStatus.RUNNING:
             return False
+        parked = found.raw_info.first_run_id != found.run_id
+        if found.workflow_type != names.WORKFLOW or (
+            parked and not await self._journal.transact(session, lambda log: log.exists, "read")
+        ):
+            return False  # Someone else's workflow, or a Session of another journal.
         run_id, agent = found.run_id, names.agent_of(found.task_queue)
         while run_id:  # A run that parks as the cancel arrives is followed.
             handle = self.temporal.get_workflow_handle(session, run_id=run_id)

@@ -25,7 +25,8 @@ FUNCTIONS: dict[str, AgentFunction] = {}
 
 async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, message: str) -> TurnReport:
     ledger = Ledger(runtime, opened, began)
-    at = at.model_copy(update={"journal": opened.journal})
+    # The agent's name comes from what was recorded, because a replayer has a task queue of its own.
+    at = at.model_copy(update={"journal": opened.journal, "agent": next(iter(opened.plans))})
     ending = opened.verdict or await _run_agent(ledger, at, opened.ceiling, message)
     if runtime.cancelled and ending.status == "waiting":
         ending = CANCELLED
@@ -107,7 +108,10 @@ async def _enter(turn: Turn) -> Final:
 
 
 async def _as_claim(function: AgentFunction, turn: Turn) -> Final:
-    answer = await function(turn)
+    try:
+        answer = await function(turn)
+    except (SystemExit, KeyboardInterrupt) as error:  # asyncio would let these stop its loop
+        raise RuntimeError(type(error).__name__) from None
     if isinstance(answer, str):
         return Final(text=names.check_text("The agent's answer", answer, TEXT_LIMIT))
     output = to_jsonable_python(answer)

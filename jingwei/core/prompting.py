@@ -1,6 +1,6 @@
 """The parts of a request that surround the conversation."""
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from jingwei.core.actions import TEXT_LIMIT, ActionProtocol, Final, Mistake
 from jingwei.core.data import Frozen, JsonObject, dumps
@@ -42,6 +42,11 @@ def own_prefix(
         constraint=Text() if output is None else JsonSchema(definition=output),
         max_tokens=max_tokens,
     )
+
+
+def bad_output(error: ValidationError) -> Mistake:
+    """A validator's own message may quote the value, so only its type is passed on."""
+    return Mistake(category="bad_output", detail=error.errors()[0]["type"].replace("_", " "))
 
 
 def read_own(output: JsonObject | None, response: Response) -> Final | Mistake:

@@ -121,6 +121,12 @@ SUPERSEDED = stopped(
 )
 
 
+DIVERGED = stopped(
+    "diverged",
+    "The journal holds a different request at this step. Was the agent changed, or is it not deterministic?",
+)
+
+
 class Halt(Exception):
     """Ends the Turn. An agent that catches it changes nothing: the ending has been noted."""
 

@@ -1,5 +1,7 @@
 """One inference and one tool call, each taken through its attempts to a known outcome."""
 
+import asyncio
+
 from jingwei.core.budget import NOTHING, TOOL_CALL, Usage
 from jingwei.core.ledger import Ledger
 from jingwei.core.report import exhausted, stopped
@@ -19,11 +21,18 @@ def require(ledger: Ledger, ceiling: Usage, need: Usage = NOTHING) -> None:
         ledger.halt(exhausted(resource))
 
 
+def _proceed(ledger: Ledger) -> None:
+    """A custom agent that has given up on an operation, by a timeout of its own, gets no further attempt."""
+    ledger.proceed()
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 async def infer(ledger: Ledger, plan: Plan, ceiling: Usage, work: Infer) -> tuple[Inferred, int]:
     """Return the outcome and the attempt that gave it. This is the only place that retries a model."""
     attempt, failures, losses = 1, 0, 0
     while True:
-        ledger.proceed()
+        _proceed(ledger)
         placement = Placement(
             f"step {step_of(work.key)}: model",
             timeout=max(min(plan.model_timeout, work.allowance.active_seconds), 0),
@@ -63,7 +72,7 @@ async def use_tool(ledger: Ledger, plan: ToolPlan, ceiling: Usage, work: UseTool
     summary = f"step {step_of(work.key)}: {work.tool}"
     local = plan.effect == "read_only" and plan.pool is None
     while True:
-        ledger.proceed()
+        _proceed(ledger)
         spent = ledger.spent
         lacks = (ceiling - spent).lacks(_CALL_AND_OUTPUT)
         work = work.model_copy(

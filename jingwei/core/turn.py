@@ -10,14 +10,15 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, TypeVar, overload
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from jingwei.core import names, steps
 from jingwei.core.actions import TEXT_LIMIT, AskUser, CallTool, Decision, Final, Mistake
 from jingwei.core.budget import CORRECTION, MODEL_CALL, Usage
 from jingwei.core.data import Json, JsonObject, digest
 from jingwei.core.ledger import Ledger
-from jingwei.core.report import Ending, Pending, StopReason, WaitKind, stopped
+from jingwei.core.prompting import bad_output
+from jingwei.core.report import DIVERGED, Ending, Pending, StopReason, WaitKind, stopped
 from jingwei.core.runtime import Placement
 from jingwei.core.work import (
     Address,
@@ -36,6 +37,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 Enter = Callable[["Turn"], Awaitable[Final]]
 
 _MOST_RIDING = 8
+_MARK = 8
 
 
 class Turn:
@@ -44,7 +46,7 @@ class Turn:
     def __init__(self, ledger: Ledger, at: Address, ceiling: Usage, enter: Enter) -> None:
         self._ledger, self._at, self._ceiling, self._enter = ledger, at, ceiling, enter
         self._frame = ledger.frames.setdefault(at.scope, Frame())
-        self._cursor = self._frame.cursor
+        self._cursor, self._trail = self._frame.cursor, self._frame.trail
         self._prefix = f"{at.scope}." if at.scope else f"{names.task_of(at.turn)}/"
         self._busy = asyncio.Lock()
         self._decision: JsonObject = {}
@@ -71,9 +73,8 @@ class Turn:
         """Be entered here after a wait, with this state."""
         self._ledger.proceed()
         state = json.loads(names.check_json("The saved state", state, TEXT_LIMIT))
-        self._ledger.frames[self._at.scope] = self._frame.model_copy(
-            update={"state": state, "cursor": self._cursor}
-        )
+        self._trail = self._trail[(self._cursor - self._frame.cursor) * _MARK :]
+        self._keep(state=state, cursor=self._cursor)
 
     def ask(self, question: str, *, state: Json = None) -> NoReturn:
         """End the Turn with a question. The next one has `state` and `reply`."""
@@ -92,7 +93,7 @@ class Turn:
         names.check_name("An event's name", name)
         body = {"name": name, "data": json.loads(names.check_json("An event", data, TEXT_LIMIT))}
         async with self._busy:
-            self._ledger.note(Note(key=f"{self._next_key()}/event", kind="event", body=body))
+            self._ledger.note(Note(key=f"{self._next_key(name)}/event", kind="event", body=body))
             if len(self._ledger.notes) >= _MOST_RIDING:
                 recorded = await self._ledger.insist(Record(at=self._at), Placement("record events"))
                 if recorded.halt:
@@ -112,16 +113,18 @@ class Turn:
         schema = output.model_json_schema() if isinstance(output, type) else output
         hint, corrections = None, 0
         while True:
-            decision, earlier = await self._decide(hint, prompt=prompt, output=schema, history=history)
+            decision = await self._decide(hint, prompt=prompt, output=schema, history=history)
             if isinstance(decision, Final):
-                self._confirm()
-                if isinstance(output, type):
-                    return output.model_validate_json(decision.text)
-                return decision.text if output is None else decision.output
+                try:
+                    value = output.model_validate_json(decision.text) if isinstance(output, type) else None
+                except ValidationError as error:
+                    decision = bad_output(error)
+                else:
+                    self._confirm()
+                    return decision.text if output is None else decision.output if value is None else value
             assert isinstance(decision, Mistake)
             hint, corrections = decision, corrections + 1
-            if not earlier:
-                self.correct(decision, corrections)
+            self.correct(decision, corrections)
 
     async def call(self, tool: str, /, **arguments: Json) -> ToolResult:
         """Call one of the agent's tools, with its guards, approval and recovery."""
@@ -132,7 +135,7 @@ class Turn:
 
     async def decide(self, hint: Mistake | None = None) -> Decision:
         """Show the model the conversation and the tools, and ask it for one action."""
-        decision, _ = await self._decide(hint)
+        decision = await self._decide(hint)
         if isinstance(decision, Final | AskUser):
             self._confirm()
         return decision
@@ -146,6 +149,8 @@ class Turn:
 
     def correct(self, mistake: Mistake, sequence: int) -> None:
         """Pay for the Turn's `sequence`th correction, or stop if there is none left."""
+        if self._retracing:  # It was paid for before the wait.
+            return
         if sequence > self.plan.max_corrections:
             self.stop(
                 "correction_limit",
@@ -167,8 +172,25 @@ class Turn:
         whose = f"Sub-agent {self._at.agent!r}: " if self._at.scope else ""
         self._ledger.halt(stopped(reason, whose + message))
 
-    def _next_key(self) -> str:
+    def _keep(self, **changes: Any) -> None:
+        self._frame = self._frame.model_copy(update={**changes, "trail": self._trail})
+        self._ledger.frames[self._at.scope] = self._frame
+
+    @property
+    def _retracing(self) -> str:
+        """The mark of the next operation, if it was made before the wait."""
+        start = (self._cursor - self._frame.cursor) * _MARK
+        return self._trail[start : start + _MARK]
+
+    def _next_key(self, *operation: Json) -> str:
+        """An agent that takes another path after a wait could repeat an effect under a new key, so it stops."""
         self._ledger.proceed()
+        mark, before = digest(*operation)[:_MARK], self._retracing
+        if not before:
+            self._trail += mark
+            self._keep()
+        elif before != mark:
+            self._ledger.halt(DIVERGED)
         self._cursor += 1
         return f"{self._prefix}{self._cursor}"
 
@@ -186,9 +208,9 @@ class Turn:
         )
         self._ledger.halt(Ending(status="waiting", pending=pending))
 
-    async def _decide(self, hint: Mistake | None, **own: Any) -> tuple[Decision, bool]:
+    async def _decide(self, hint: Mistake | None, **own: Any) -> Decision:
         async with self._busy:
-            key = self._next_key()
+            key = self._next_key(own)
             self._ledger.attempts += 1
             work = Infer(at=self._at, key=key, allowance=self.remaining, hint=hint, **own)
             inferred, attempt = await steps.infer(self._ledger, self.plan, self._ceiling, work)
@@ -201,7 +223,7 @@ class Turn:
             }
             assert inferred.decision is not None
             self._decided = inferred.decision
-            return inferred.decision, inferred.earlier
+            return inferred.decision
 
     def _confirm(self, call_key: str | None = None) -> None:
         self._ledger.confirmed += 1
@@ -211,7 +233,9 @@ class Turn:
     async def _use(self, call: CallTool, *, wants_result: bool = False) -> Used:
         async with self._busy:
             # A call that the model chose is part of the same step.
-            key = self._next_key() if wants_result else self._decision["decision_key"]
+            key = (
+                self._next_key(call.name, call.arguments) if wants_result else self._decision["decision_key"]
+            )
             plan = self.plan.tools.get(call.name)
             if plan is None:
                 self.stop("denied", f"The agent has no tool {call.name[:64]!r}. Add it to its tools.")

@@ -53,6 +53,8 @@ class Frame(Frozen):
     state: Json = Field(default=None, repr=False)
     cursor: int = 0
     """How many operations came before the saved state."""
+    trail: str = ""
+    """A short digest of each operation since then."""
     message: str = Field(default="", repr=False)
     reply: str | None = Field(default=None, repr=False)
     baseline: Usage = NOTHING

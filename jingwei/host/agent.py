@@ -133,6 +133,10 @@ class Builtin(Tool):
 
 class SubAgent(Builtin):
     def __init__(self, agent: Agent[Any], name: str, terms: Terms) -> None:
+        if agent.turn_budget:
+            raise ConfigError(
+                f"Sub-agent {agent.name!r} has no Turns of its own. Limit it with budget, not turn_budget."
+            )
         if terms.get("pool"):
             raise ConfigError(f"Sub-agent {agent.name!r} runs in its parent's Turn. Give its tools the pool.")
         super().__init__(name, agent.description or f"Ask the {agent.name} agent.", _MESSAGE, terms)

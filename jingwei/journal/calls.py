@@ -17,15 +17,10 @@ from jingwei.core.actions import TEXT_LIMIT, Said
 from jingwei.core.budget import NOTHING, TOOL_CALL, Usage
 from jingwei.core.data import JsonObject, digest
 from jingwei.core.errors import Refused
-from jingwei.core.report import Halt, exhausted, stopped
+from jingwei.core.report import DIVERGED, Halt, exhausted, stopped
 from jingwei.core.work import Held, ToolResult, Used, UseTool
 from jingwei.journal.log import Record, SessionLog
 from jingwei.journal.results import put_result, result_key, text_of
-
-DIVERGED = stopped(
-    "diverged",
-    "The journal holds a different request at this step. Was the agent changed, or is it not deterministic?",
-)
 
 
 def claim_key(call: str, attempt: int) -> str:

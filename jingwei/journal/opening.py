@@ -8,7 +8,7 @@ from jingwei.core.answers import ENDS_WAIT, Answer, Start, admit, stale
 from jingwei.core.budget import NOTHING, Limits, Usage
 from jingwei.core.data import JsonObject, digest, dumps
 from jingwei.core.errors import Refused
-from jingwei.core.report import CANCELLED, SUPERSEDED, Ending, Halt, Pending, TurnReport, stopped
+from jingwei.core.report import CANCELLED, DIVERGED, SUPERSEDED, Ending, Halt, Pending, TurnReport, stopped
 from jingwei.core.work import Frame, Held, Open, Opened
 from jingwei.journal import calls
 from jingwei.journal.closing import TERMINATED, close_turn
@@ -71,7 +71,7 @@ def _again(log: SessionLog, work: Open, recorded: Record) -> Opened:
     turn, body = work.at.turn, recorded.body
     ours = body["digest"] == fingerprint(work.at.agent, work.cause)
     if not ours and not log.holds(turn):
-        raise stale(work.cause) if isinstance(work.cause, Answer) else Halt(calls.DIVERGED)
+        raise stale(work.cause) if isinstance(work.cause, Answer) else Halt(DIVERGED)
     if closed := log.get(f"{turn}/close"):
         if log.head.turn != turn:
             raise Halt(SUPERSEDED)

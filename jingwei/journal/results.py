@@ -9,6 +9,8 @@ from jingwei.journal.log import Record, SessionLog
 WHOLE = 4 * KIB
 PREVIEW = 512
 _PAGE = WHOLE - 128  # A page and its last line are shown whole.
+_TAG = 4
+"""Characters of the Task's ID in a reference, so that one left over from another Task finds nothing."""
 _CHUNK = 32 * KIB
 """Characters in one content record, so that reading a page never loads the whole result."""
 
@@ -28,7 +30,7 @@ def put_result(log: SessionLog, call: str, claim: Record, turn: str, text: str, 
         is_json=is_json,
         size=size,
         whole=size <= WHOLE,
-        reference=f"r{call.partition('/')[2]}",
+        reference=f"r{call.partition('/')[2]}-{call[:_TAG]}",
         **echo,
     )
     body = {
@@ -58,9 +60,9 @@ def text_of(log: SessionLog, result: Record, start: int = 0, length: int | None 
 
 def read_page(log: SessionLog, task: str, reference: str, offset: int, oldest: float) -> str:
     """A wrong reference or offset is the model's to put right, so it comes back as text."""
-    path = reference.strip().lower().removeprefix("r")
+    path, _, tag = reference.strip().lower().removeprefix("r").partition("-")
     result = log.get(result_key(f"{task}/{path}")) if path.replace(".", "").isdecimal() else None
-    if result is None or result.kind != "tool_result":
+    if result is None or tag != task[:_TAG] or result.kind != "tool_result":
         return "No result of this task has that reference."
     if result.body["active_seconds"] < oldest:
         raise Halt(stopped("tool_failed", "The result's reference has expired. Raise reference_ttl."))

@@ -7,15 +7,17 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from jingwei.activities.dispatch import HANDLERS, perform
 from jingwei.activities.services import Services
 from jingwei.core.errors import Refused
 from jingwei.core.report import stopped
-from jingwei.core.work import Outcome, Work
-from jingwei.workflows.wire import pack, unpack
+from jingwei.core.work import Infer, Outcome, Work
+from jingwei.workflows.wire import LEAVING, pack, unpack
 
 _HEARTBEAT_SECONDS = 1
+GRACE_SECONDS = 2
 
 Activity = Callable[[RawValue], Awaitable[RawValue]]
 
@@ -34,14 +36,30 @@ def _activity(services: Services, kind: type[Work[Any]], gate: AbstractAsyncCont
             reason: Any = "wrong_key" if refusal.reason == "wrong_key" else "internal_error"
             return pack(Outcome(halt=stopped(reason, str(refusal))))
         heart = None if activity.info().is_local else _Heart()
+        usher = None
+        if kind is Infer and heart is None:
+            if activity.is_worker_shutdown():
+                quiet = ApplicationErrorCategory.BENIGN
+                raise ApplicationError("This worker is shutting down.", type=LEAVING, category=quiet)
+            usher = asyncio.create_task(_interrupt_on_shutdown(asyncio.current_task()))
         try:
             async with gate:
                 return pack(await perform(services, work))
         finally:
             if heart:
                 heart.stop()
+            if usher:
+                usher.cancel()
 
     return run
+
+
+async def _interrupt_on_shutdown(task: asyncio.Task[Any] | None) -> None:
+    """A worker that shuts down cancels its regular activities, but waits for local ones without limit."""
+    await activity.wait_for_worker_shutdown()
+    await asyncio.sleep(GRACE_SECONDS)
+    if task:
+        task.cancel()
 
 
 class _Heart:

@@ -23,7 +23,12 @@ from jingwei.workers.temporal_cli import NO_VERSION_CHECK, find_temporal
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 60
-_TUNING = ("system.enableActivityEagerExecution=true", "history.transferProcessorMaxPollRPS=2000")
+_TUNING = (
+    "system.enableActivityEagerExecution=true",
+    "history.transferProcessorMaxPollRPS=2000",
+    # Otherwise a run that parks within a second of its start hears no signal until that second is over.
+    'history.workflowIdReuseMinimalInterval="0s"',
+)
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, cast
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import FailureError, TimeoutError, TimeoutType
+from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, TimeoutType
 
 from jingwei.core import names
 from jingwei.core.errors import Refused
 from jingwei.core.report import stopped
 from jingwei.core.runtime import SLACK, Lost, Placement
 from jingwei.core.work import OutcomeT, Work
-from jingwei.workflows.wire import pack, unpack
+from jingwei.workflows.wire import LEAVING, pack, unpack
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _PICK_UP = timedelta(seconds=10)
@@ -75,6 +76,8 @@ class TemporalRuntime:
             return cast(OutcomeT, unpack(work.outcome, await handle))
         except FailureError as error:
             cause = error.cause or error
+            if isinstance(cause, ApplicationError) and cause.type == LEAVING and not self.cancelled:
+                return await self.perform(work, replace(placement, local=False))  # for another worker
             unstarted = isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
             raise Lost(
                 cause.message if isinstance(cause, FailureError) else str(cause), unstarted=unstarted

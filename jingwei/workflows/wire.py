@@ -23,6 +23,9 @@ STATE = SearchAttributeKey.for_keyword("JingweiState")
 STOP_REASON = SearchAttributeKey.for_keyword("JingweiStopReason")
 SEARCH_ATTRIBUTES = tuple(key.name for key in (AGENT, TASK, STATE, STOP_REASON))
 
+LEAVING = "worker_leaving"
+"""How a local activity fails when its worker is shutting down, and has not begun the work."""
+
 _JSON = {"encoding": b"json/plain"}
 
 
