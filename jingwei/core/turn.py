@@ -183,7 +183,7 @@ class Turn:
         return self._trail[start : start + _MARK]
 
     def _next_key(self, *operation: Json) -> str:
-        """An agent that takes another path after a wait could repeat an effect under a new key, so it stops."""
+        """Another path after a wait could repeat an effect under a new key, so it stops the Turn."""
         self._ledger.proceed()
         mark, before = digest(*operation)[:_MARK], self._retracing
         if not before:

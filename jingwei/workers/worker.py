@@ -23,7 +23,7 @@ from jingwei.core.errors import ConfigError, JournalError
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import is_duration
 from jingwei.journal.journal import PRESENCE_INTERVAL
-from jingwei.workers.bridge import activities
+from jingwei.workers.bridge import GRACE_SECONDS, activities
 from jingwei.workflows.turn import TurnWorkflow
 from jingwei.workflows.wire import SEARCH_ATTRIBUTES
 
@@ -132,7 +132,7 @@ class Worker:
         common: dict[str, Any] = {
             "build_id": f"jingwei-{version('jingwei-runtime')}",  # without one, every loaded module is hashed
             # After this, inference is handed to another worker. Tools are left to finish or time out.
-            "graceful_shutdown_timeout": timedelta(seconds=2),
+            "graceful_shutdown_timeout": timedelta(seconds=GRACE_SECONDS),
             "max_heartbeat_throttle_interval": timedelta(seconds=2),
         }
         temporal, pollers = self._transport.temporal, []
