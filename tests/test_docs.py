@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from temporalio.service import ServiceClient
 
 from jingwei import Agent, MCPServer
 from jingwei.models.address import Address
@@ -81,6 +82,16 @@ def redirect_models(url):
     Address.parse = ours
 
 
+def refuse_default_temporal():
+    connect = ServiceClient.connect
+
+    async def checked(config):
+        assert not config.target_host.endswith(":7233"), "That may be a real server. Use TEMPORAL_ADDRESS."
+        return await connect(config)
+
+    ServiceClient.connect = staticmethod(checked)
+
+
 async def try_out(agent):
     async with local(agent) as client:
         turn = await client.run(agent, "Hello")
@@ -98,6 +109,7 @@ def run_block(program, environment):
         os.dup2(output.fileno(), 2)
     Path("input.txt").write_text("y\n" * 8)
     redirect_models(environment["MODEL_URL"])
+    refuse_default_temporal()
     sys.path.insert(0, str(program.parent))
     with open("input.txt") as sys.stdin:
         defined = runpy.run_path(str(program), run_name="__main__")
@@ -109,7 +121,6 @@ def run_block(program, environment):
 
 @pytest.mark.parametrize("source", list(blocks()))
 def test_a_block_runs_as_a_program_in_an_empty_folder(source, temporal, tmp_path):
-    assert ":7233" not in source, "Leave the address to TEMPORAL_ADDRESS: that port may be a real server."
     program = tmp_path / "app.py"
     program.write_text(source, encoding="utf-8")
     with ScriptedModel(eager_model) as model:
