@@ -5,9 +5,10 @@ import logging
 import os
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
+from jingwei.activities.telemetry import forward_core_logs
 from jingwei.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ _FLUSH_MILLISECONDS = 5000
 def configure_logging(level: str = "info", json: bool = False) -> None:
     """Send the whole process's logs to standard error, one event a line. Call it before connecting."""
     import structlog
-    from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
     if level.lower() not in LEVELS:
         raise ConfigError(f"There is no log level {level!r}. Choose from: {', '.join(LEVELS)}.")
@@ -50,9 +50,7 @@ def configure_logging(level: str = "info", json: bool = False) -> None:
     logging.basicConfig(level=number, handlers=[handler], force=True)
     for name in _TALKATIVE:
         logging.getLogger(name).setLevel(max(number, logging.WARNING))
-    core = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio")))
-    with suppress(RuntimeError):  # The host has a runtime already, which keeps its own logging.
-        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=core)))
+    forward_core_logs()
 
 
 @asynccontextmanager
