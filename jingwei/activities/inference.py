@@ -47,7 +47,7 @@ async def infer(services: Services, work: Infer) -> Inferred:
 class _Attempt:
     def __init__(self, services: Services, work: Infer) -> None:
         self.services, self.work, self.kit = services, work, services.kit(work.at)
-        self.cache = services.cache(work.at)
+        self.cache, self.inherited = services.cache(work.at), services.inherit(work.at)
         self.request_key = f"{work.key}/request/{work.attempt}"
         self.response_key = f"{work.key}/response/{work.attempt}"
         self.digest = digest(work.hint and work.hint.category, work.prompt, work.output, work.history)[:16]
@@ -58,13 +58,12 @@ class _Attempt:
 
     async def run(self) -> Inferred:
         work, model = self.work, self.kit.agent.model
-        conversation = self.cache.conversations.setdefault(
-            work.at.scope, Conversation(self.kit.protocol, work.at.scope, model.context_window)
-        )
-        found = await self.services.transact(work.at, partial(self._look, conversation), "read")
+        found = await self.services.transact(work.at, self._look, "read")
         if found is None:
             return await self._follow_rival()
-        conversation.extend(found)
+        conversation, entries = found
+        conversation.extend(entries)
+        self.cache.conversations[work.at.scope] = conversation
         if resource := work.allowance.lacks(MODEL_CALL):
             raise Halt(exhausted(resource))
 
@@ -95,12 +94,19 @@ class _Attempt:
             await asyncio.sleep(0.05)
         return await self.services.transact(self.work.at, self._recorded)
 
-    def _look(self, conversation: Conversation, log: SessionLog) -> list[Entry] | None:
+    def _look(self, log: SessionLog) -> tuple[Conversation, list[Entry]] | None:
         if log.get(self.response_key) or log.get(self.request_key):
             return None
         log.require(self.work.at.turn)
         self.cache.terms(log, self.work.at.turn)
-        return conversation.read(log)
+        scope, inherited = self.work.at.scope, self.inherited
+        conversation = self.cache.conversations.get(scope) or (
+            inherited if inherited and inherited.continues(log) else None
+        )
+        conversation = conversation or Conversation(
+            self.kit.protocol, scope, self.kit.agent.model.context_window
+        )
+        return conversation, conversation.read(log)
 
     async def _build(self, groups: list[Group]) -> _Built:
         work, kit, model = self.work, self.kit, self.kit.agent.model

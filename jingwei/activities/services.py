@@ -24,6 +24,8 @@ from jingwei.models.gateway import Gateway
 from jingwei.models.model import Model
 
 _CACHED_TURNS = 1024
+_CACHED_SESSIONS = 64
+_LONG_CONVERSATION = 16
 _LATE_SECONDS = 5
 
 
@@ -50,6 +52,7 @@ class Services:
         self.families = {name: [member.name for member in family(kit.agent)] for name, kit in kits.items()}
         self.indexed = False
         self._turns: OrderedDict[tuple[str, str], TurnCache] = OrderedDict()
+        self._long: OrderedDict[tuple[str, str], Conversation] = OrderedDict()
         self._background: set[asyncio.Task[None]] = set()
 
     def kit(self, at: Address) -> Kit:
@@ -68,7 +71,16 @@ class Services:
         return self._turns[key]
 
     def forget(self, at: Address) -> None:
-        self._turns.pop((at.session, at.turn), None)
+        cache = self._turns.pop((at.session, at.turn), None)
+        conversation = cache.conversations.get("") if cache else None
+        if conversation and len(conversation.groups) >= _LONG_CONVERSATION:
+            self._long[at.session, at.agent] = conversation
+            if len(self._long) > _CACHED_SESSIONS:
+                self._long.popitem(last=False)
+
+    def inherit(self, at: Address) -> Conversation | None:
+        """A long conversation as the Session's last Turn here left it, to save reading it again."""
+        return None if at.scope else self._long.pop((at.session, at.agent), None)
 
     async def transact(self, at: Address, work: Callable[[SessionLog], T], mode: Mode = "write") -> T:
         return await self.journal.transact(at.session, work, mode)

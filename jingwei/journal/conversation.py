@@ -14,21 +14,22 @@ _LEAST_CHARACTERS_PER_MESSAGE = 32
 
 
 class Conversation:
-    """What one agent can be shown during one Turn."""
+    """What one agent can be shown."""
 
     def __init__(self, protocol: ActionProtocol, scope: str, window: int) -> None:
         self.groups: list[Group] = []
         self._protocol, self._scope = protocol, scope
         self._reach = window * _MOST_CHARACTERS_PER_TOKEN
-        self._seen = 0
+        self._seen = self._size = 0
+        self._first: object = None
         self._pins: list[int] = []
 
     def read(self, log: SessionLog) -> list[Entry]:
         """Entries for `extend`. This changes nothing that a repeated transaction could spoil."""
+        self._pins = [] if self._scope else log.head.pins
         if self._seen:
             return [self._entry(record) for record in log.scan(self._seen, _KINDS, scope=self._scope)]
-        recent = self._recent(log)
-        self._pins = [] if self._scope else log.head.pins
+        recent, self._first = self._recent(log), log.origin
         older = (self._group_at(log, seq) for seq in self._pins if recent and seq < recent[0].seq)
         return [*chain.from_iterable(older), *recent]
 
@@ -38,7 +39,11 @@ class Conversation:
                 if entry.opens_group or not self.groups:
                     self.groups.append(Group(pinned=entry.seq in self._pins))
                 self.groups[-1].entries.append(entry)
-                self._seen = entry.seq
+                self._seen, self._size = entry.seq, self._size + _size(entry)
+
+    def continues(self, log: SessionLog) -> bool:
+        """Whether a later Turn can go on from here: the Session is the same one, and little is out of reach."""
+        return self._size < 1.5 * self._reach and self._first == log.origin
 
     def _recent(self, log: SessionLog) -> list[Entry]:
         """Whole groups, going back only as far as a window could hold."""
@@ -47,7 +52,7 @@ class Conversation:
         for record in log.scan(log.last + 1, _KINDS, scope=self._scope, backward=True):
             entries.append(entry := self._entry(record))
             item = entry.item
-            size += _LEAST_CHARACTERS_PER_MESSAGE + len(item.text if isinstance(item, Said) else item.view)
+            size += _size(entry)
             groups += entry.opens_group
             at_start = self._scope and isinstance(item, Said) and item.role == "request"
             if at_start or (entry.opens_group and groups >= 2 and size > self._reach):
@@ -61,6 +66,11 @@ class Conversation:
     def _entry(self, record: Record) -> Entry:
         item = Said(**record.body["said"]) if record.kind == "said" else Exchange(**record.body["exchange"])
         return Entry(record.seq, item, self._protocol)
+
+
+def _size(entry: Entry) -> int:
+    item = entry.item
+    return _LEAST_CHARACTERS_PER_MESSAGE + len(item.text if isinstance(item, Said) else item.view)
 
 
 def rebuild(log: SessionLog, request: Record) -> Request:

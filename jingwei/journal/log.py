@@ -86,6 +86,11 @@ class SessionLog:
             ]
         return self._last or 0
 
+    @property
+    def origin(self) -> object:
+        """Differs between a Session and one that was made under its name after it was deleted."""
+        return self.sql("SELECT key, at FROM jingwei_records WHERE session = ? AND seq = 1", self.session)
+
     def put(
         self,
         key: str,
