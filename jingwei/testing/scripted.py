@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Json, JsonObject, dumps
 from jingwei.core.protocol import wording
@@ -51,7 +53,7 @@ class Reply:
 
 def call(tool: str | Tool, /, **arguments: Json) -> Reply:
     name = tool if isinstance(tool, str) else tool.name
-    return Reply(({"action": "call_tool", "name": name, "arguments": arguments},))
+    return Reply(({"action": "call_tool", "name": name, "arguments": to_jsonable_python(arguments)},))
 
 
 def ask(question: str) -> Reply:
@@ -60,7 +62,9 @@ def ask(question: str) -> Reply:
 
 def answer(value: Json) -> Reply:
     """A final answer: text, or the JSON value of typed output. A plain string in a script means this."""
-    return Reply(({"action": "final", "text" if isinstance(value, str) else "output": value},))
+    return Reply(
+        ({"action": "final", "text" if isinstance(value, str) else "output": to_jsonable_python(value)},)
+    )
 
 
 def raw(text: str, finish_reason: str = "stop") -> Reply:
@@ -144,7 +148,11 @@ class ScriptedModel:
                 return fail(400, f"The script raised {error!r}")
         if isinstance(step, str):
             return answer(step) if "tools" in request or "response_format" in request else raw(step)
-        return step
+        return (
+            step
+            if isinstance(step, Reply)
+            else fail(400, f"A {type(step).__name__} is not a step. Use answer().")
+        )
 
 
 class _Server(ThreadingHTTPServer):
