@@ -139,7 +139,8 @@ class _Attempt:
             )
         reserved = Usage(input_tokens=report.count.tokens, output_tokens=model.max_output_tokens)
         if resource := work.allowance.lacks(reserved):
-            raise Halt(exhausted(resource))
+            left, needed = getattr(work.allowance, resource), getattr(reserved, resource)
+            raise Halt(exhausted(resource, f"has {left} left, and the next request reserves {needed}"))
         return _Built(offer, request, report, state, reserved, hard)
 
     async def _send(self, built: _Built, seconds: float) -> Inferred | None:

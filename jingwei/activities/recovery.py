@@ -6,7 +6,7 @@ from jingwei.activities import process
 from jingwei.activities.kit import ask_host
 from jingwei.activities.services import Services, identities
 from jingwei.activities.telemetry import logger
-from jingwei.activities.tools import context_of
+from jingwei.activities.tools import context_of, hook_arguments
 from jingwei.core import names
 from jingwei.core.errors import Refused
 from jingwei.core.report import Halt, stopped
@@ -38,7 +38,7 @@ async def reconcile(services: Services, work: Reconcile) -> Used:
     try:
         if tool and tool.reconcile:
             context = await context_of(services, work)
-            verdict = await ask_host("reconcile hook", tool.reconcile, dict(work.arguments), context)
+            verdict = await ask_host("reconcile hook", tool.reconcile, hook_arguments(tool, work), context)
         if isinstance(verdict, Executed):
             result = encode_result(verdict.result)
     except (Halt, ValueError):  # A hook that fails knows nothing, so a person is asked.

@@ -14,7 +14,7 @@ from jingwei.activities.kit import ask_host, describe, policy_error
 from jingwei.activities.services import Services, identities, undisturbed
 from jingwei.activities.telemetry import logger
 from jingwei.core import names
-from jingwei.core.data import clip, well_formed
+from jingwei.core.data import JsonObject, clip, well_formed
 from jingwei.core.errors import JournalError, OutcomeUnknown
 from jingwei.core.report import Ending, Halt, stopped
 from jingwei.core.schema import compile_schema
@@ -40,6 +40,13 @@ async def context_of(services: Services, work: UseTool) -> ToolContext:
     return ToolContext(
         work.key, work.attempt, **identities(work.at), tool=work.tool, values=deepcopy(opened["values"])
     )
+
+
+def hook_arguments(tool: Tool, work: UseTool) -> JsonObject:
+    """With the schema's defaults filled in, so that a hook judges what the body will get."""
+    parts = tool.parameters.get("properties", {}).items()
+    defaults = {name: part["default"] for name, part in parts if isinstance(part, dict) and "default" in part}
+    return deepcopy(defaults | work.arguments)
 
 
 async def use_tool(services: Services, work: UseTool) -> Used:
@@ -89,7 +96,7 @@ async def _permit(tool: Tool | None, work: UseTool, context: ToolContext) -> boo
     if problem := compile_schema(tool.parameters).problem(work.arguments):
         raise Halt(stopped("denied", f"The arguments do not fit tool {tool.name!r}: {problem}."))
     for guard in tool.guards:
-        verdict = await ask_host("guard", guard, deepcopy(work.arguments), context)
+        verdict = await ask_host(f"guard on {tool.name!r}", guard, hook_arguments(tool, work), context)
         if verdict is False or isinstance(verdict, str):
             reason = f": {clip(well_formed(verdict), 500)}" if verdict else "."
             raise Halt(stopped("denied", f"A guard denied the call to {tool.name!r}{reason}"))
@@ -97,7 +104,9 @@ async def _permit(tool: Tool | None, work: UseTool, context: ToolContext) -> boo
             raise policy_error("A guard must return None or True to allow, and False or a reason to deny.")
     if isinstance(tool.approval, bool):
         return tool.approval
-    verdict = await ask_host("approval predicate", tool.approval, deepcopy(work.arguments), context)
+    verdict = await ask_host(
+        f"approval predicate on {tool.name!r}", tool.approval, hook_arguments(tool, work), context
+    )
     if not isinstance(verdict, bool):
         raise policy_error("An approval predicate must return True or False.")
     return verdict

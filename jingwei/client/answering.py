@@ -170,7 +170,7 @@ class Answerer(Reader):
         self, session: str, more: Budget, *, by: str, why: str, request_id: str | None = None
     ) -> TurnReport:
         """Add the amounts written in `more` to the Task's budget. A Task that had run out goes on."""
-        if not any(more.stated().values()):
+        if not isinstance(more, Budget) or not any(more.stated().values()):
             raise Refused("invalid", "Say what to add, such as Budget(steps=16).")
         request_id = names.check_name("A request ID", request_id or sessions.new_id())
         record = partial(

@@ -8,6 +8,7 @@ from temporalio.envconfig import ClientConfig
 
 from jingwei.client.client import Client
 from jingwei.client.codec import data_converter
+from jingwei.client.core_logs import forward_core_logs
 from jingwei.client.temporal import TemporalTransport, unreachable
 from jingwei.core.errors import ConfigError
 from jingwei.host import settings
@@ -43,6 +44,7 @@ async def connect(
 async def connect_temporal(
     address: str | None = None, folder: Path = settings.FOLDER, **options: Any
 ) -> TemporalClient:
+    forward_core_logs()
     try:
         configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
     except RuntimeError as error:

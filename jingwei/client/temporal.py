@@ -32,6 +32,8 @@ from jingwei.workflows.wire import TASK_TIMEOUT, Receipt, TurnInput, pack, unpac
 _GRACE = 3
 _PATIENCE = 60
 """Seconds for which a running Turn may have no worker, or no server, before its caller is told."""
+_STARTS_AT_ONCE = 16
+"""A burst queues here, where waiting is free, and not in the server, where its requests would time out."""
 _ANSWER_SECONDS = 30
 _LOST_RACE = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.FAILED_PRECONDITION, RPCStatusCode.ABORTED)
 
@@ -41,6 +43,7 @@ class TemporalTransport:
         self.temporal, self._journal = temporal, journal
         self.local_agents: list[str] = []
         """Those that a worker on this same connection serves."""
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self.exclusive = False
         """No other worker is expected."""
 
@@ -112,14 +115,15 @@ class TemporalTransport:
     async def _launch(self, agent: str, session: str, given: TurnInput) -> str:
         with self._errors():
             try:
-                handle = await self.temporal.start_workflow(
-                    names.WORKFLOW,
-                    pack(given),
-                    id=session,
-                    task_queue=names.queue(agent),
-                    task_timeout=TASK_TIMEOUT,
-                    request_eager_start=agent in self.local_agents,
-                )
+                async with self._starting:
+                    handle = await self.temporal.start_workflow(
+                        names.WORKFLOW,
+                        pack(given),
+                        id=session,
+                        task_queue=names.queue(agent),
+                        task_timeout=TASK_TIMEOUT,
+                        request_eager_start=agent in self.local_agents,
+                    )
             except WorkflowAlreadyStartedError:
                 raise AlreadyOpen from None
         run_id = handle.result_run_id or ""

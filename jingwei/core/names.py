@@ -43,7 +43,9 @@ def agent_of(task_queue: str) -> str:
 
 def check_name(what: str, name: str) -> str:
     """Temporal on PostgreSQL holds IDs of 255 characters, and neither store takes NUL in one."""
-    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name.encode()) > 255:
+    if not isinstance(name, str):
+        raise Refused("invalid", f"{what} must be text, not a {type(name).__name__}.")
+    if not name.strip() or not name.isprintable() or len(name.encode()) > 255:
         raise Refused("invalid", f"{what} must be 1 to 255 bytes of printable text.")
     return name
 

@@ -109,10 +109,10 @@ def stopped(reason: StopReason, message: str) -> Ending:
     return Ending(status="stopped", stop_reason=reason, message=message)
 
 
-def exhausted(resource: str) -> Ending:
+def exhausted(resource: str, state: str = "is used up") -> Ending:
     return stopped(
         "budget_exhausted",
-        f"The budget for {resource} is used up. Raise it with `grant` to let the Task go on.",
+        f"The budget for {resource} {state}. Raise it with `grant` to let the Task go on.",
     )
 
 

@@ -42,7 +42,7 @@ class Conversation:
                 self._seen, self._size = entry.seq, self._size + _size(entry)
 
     def continues(self, log: SessionLog) -> bool:
-        """Whether a later Turn can go on from here: the Session is the same one, and little is out of reach."""
+        """Whether a later Turn can go on from here: the Session is the same, and little is out of reach."""
         return self._size < 1.5 * self._reach and self._first == log.origin
 
     def _recent(self, log: SessionLog) -> list[Entry]:

@@ -17,6 +17,7 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSe
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from jingwei.client.core_logs import forward_core_logs
 from jingwei.core.data import dumps
 from jingwei.core.errors import ConfigError, Refused, Unavailable
 from jingwei.workers.temporal_cli import NO_VERSION_CHECK, find_temporal
@@ -51,6 +52,7 @@ async def dev_server(
 
     `folder/server.json` describes the server, and counts only while `folder/lock` is held.
     """
+    forward_core_logs()
     folder = folder.absolute()
     log, notice = folder / "server.log", folder / "server.json"
     with ExitStack() as stack:
