@@ -8,9 +8,9 @@ import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import cache, partialmethod
+from functools import partialmethod
 from typing import Any
 
 from jingwei.activities.services import Services, identities
@@ -41,19 +41,6 @@ class Logger:
 
 
 logger = Logger()
-
-
-@cache
-def forward_core_logs() -> None:
-    """Send the warnings of Temporal's core to `logging`. Left alone, it prints them to standard output.
-
-    Call it before the process's first connection, which would set a default runtime anyway.
-    """
-    from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
-
-    core = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio")))
-    with suppress(RuntimeError):  # The host has a runtime already, which keeps its own logging.
-        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=core)))
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from jingwei.activities.telemetry import forward_core_logs
+from jingwei.client.core_logs import forward_core_logs
 from jingwei.core.errors import ConfigError
 
 if TYPE_CHECKING:
