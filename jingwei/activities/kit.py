@@ -108,10 +108,10 @@ class Kit:
             model_retries=agent.model.retries,
             model_pool=agent.model.pool,
             checkpoint_each_step=agent.checkpoint_each_step,
-            checks_completion=agent.completion_check is not None
-            or (agent.function is not None and agent.output_schema is not None),
+            checks_completion=agent.completion_check is not None,
             wait_timeout=agent.wait_timeout,
             function=agent.function and f"{agent.name}:{getattr(agent.function, '__qualname__', '')}",
+            typed=agent.function is not None and agent.output_schema is not None,
             budget=agent.budget.stated(),
             tools={
                 name: ToolPlan(

@@ -163,7 +163,9 @@ def _ending(tool: Tool, work: UseTool, body: asyncio.Future[Any], *, late: bool)
         if isinstance(error, OutcomeUnknown) or late:
             return exited, False
         trace = clip(well_formed("".join(traceback.format_exception(error))), 16 * 1024)
-        message = f"Tool {tool.name!r} raised {describe(error)}"
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{os.path.basename(place.filename)}:{place.lineno}"
+        message = f"Tool {tool.name!r} raised {describe(error)} (at {where}; `export` has the traceback)"
         return partial(calls.fail, work=work, message=message, trace=trace), False
     try:
         text, is_json = encode_result(body.result())

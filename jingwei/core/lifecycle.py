@@ -112,7 +112,7 @@ async def _as_claim(function: AgentFunction, turn: Turn) -> Final:
         answer = await function(turn)
     except (SystemExit, KeyboardInterrupt) as error:  # asyncio would let these stop its loop
         raise RuntimeError(type(error).__name__) from None
-    if isinstance(answer, str):
+    if isinstance(answer, str) and not turn.plan.typed:
         return Final(text=names.check_text("The agent's answer", answer, TEXT_LIMIT))
     output = to_jsonable_python(answer)
     return Final(text=names.check_json("The agent's answer", output, TEXT_LIMIT), output=output)

@@ -1,9 +1,11 @@
 """Identities, queue names, and the checks on what a caller supplies."""
 
+import json
 import re
 
 from jingwei.core.data import Json, digest, dumps, well_formed
 from jingwei.core.errors import Refused
+from jingwei.core.strict_json import MAX_DEPTH, too_deep
 
 WORKFLOW = "JingweiTurn"
 ANSWER = "answer"
@@ -62,6 +64,9 @@ def check_text(what: str, text: str, limit: int) -> str:
 
 def check_json(what: str, value: Json, limit: int) -> str:
     try:
-        return check_text(what, dumps(value), limit)
+        text = check_text(what, dumps(value), limit)
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused("invalid", f"{what} must be JSON: {error}.") from None
+    if too_deep(json.loads(text)):
+        raise Refused("invalid", f"{what} is nested more than {MAX_DEPTH} deep. Flatten it.")
+    return text

@@ -277,7 +277,7 @@ class Turn:
     async def _check(self, claim: Final) -> str | None:
         """The host's evidence for a claim of completion, if it has any."""
         key = self._next_key()
-        if not self.plan.checks_completion:
+        if not (self.plan.checks_completion or self.plan.typed):
             return None
         work = Check(at=self._at, key=key, claim=claim, request_key=self._decision.get("request_key"))
         checked = await self._ledger.insist(work, Placement("completion check", timeout=60))

@@ -42,6 +42,8 @@ class Plan(Frozen):
     wait_timeout: float | None = None
     function: str | None = None
     """The name under which a custom agent's function is registered."""
+    typed: bool = False
+    """That function's answer is typed output, even when it is a string."""
     budget: dict[str, float] = {}
     """What it may spend as a sub-agent."""
     tools: dict[str, ToolPlan] = {}

@@ -21,13 +21,15 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _PICK_UP = timedelta(seconds=10)
 _ONCE = RetryPolicy(maximum_attempts=1)  # Retries are the core's decision, so that the ledger sees each.
 _WAIT = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+_MOST_UNSENT = 1024 * 1024
+"""Local results ride in one task's reply, which ends the run at 4 MB. A regular activity sends them."""
 _MOST_EVENTS, _MOST_BYTES = 51_200, 50 * 1024 * 1024
 
 
 class TemporalRuntime:
     def __init__(self, agent: str) -> None:
         self.cancelled = False
-        self._agent = agent
+        self._agent, self._unsent = agent, 0
         self._info = workflow.info()
         self._cancellable: asyncio.Future[Any] | None = None
 
@@ -60,9 +62,10 @@ class TemporalRuntime:
             "cancellation_type": _WAIT,
             "summary": placement.summary,
         }
-        if placement.local:
+        if placement.local and self._unsent < _MOST_UNSENT:
             handle = workflow.start_local_activity(work.name, pack(work), **options)
         else:
+            self._unsent = 0
             handle = workflow.start_activity(
                 work.name,
                 pack(work),
@@ -73,7 +76,9 @@ class TemporalRuntime:
             )
         self._cancellable = handle if placement.cancellable else None
         try:
-            return cast(OutcomeT, unpack(work.outcome, await handle))
+            raw = await handle
+            self._unsent += len(raw.payload.data)
+            return cast(OutcomeT, unpack(work.outcome, raw))
         except FailureError as error:
             cause = error.cause or error
             if isinstance(cause, ApplicationError) and cause.type == LEAVING and not self.cancelled:
