@@ -120,6 +120,10 @@ def finish(log: SessionLog, call: str, attempt: int, turn: str, text: str, is_js
 
 def fail(log: SessionLog, work: UseTool, message: str, trace: str = "") -> None:
     body = {"tool": work.tool, "message": message, "traceback": trace}
+    if log.get(f"{work.key}/review/{work.attempt}"):  # Too late to count, and not what the review said.
+        late = body | {"call_key": work.key, "attempt": work.attempt, "text": message}
+        log.put(f"{work.key}/late/{work.attempt}", "tool_conflict", work.at.turn, late)
+        return
     log.put(result_key(work.key), "tool_failure", work.at.turn, body, scope=work.at.scope)
     _settled(log, work.key, work.attempt)
 

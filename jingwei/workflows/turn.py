@@ -142,6 +142,8 @@ class TurnWorkflow:
             if not (opened.halt or opened.refusal) or pending is None:
                 workflow.set_current_details("")
                 return at, opened, began
+            if opened.halt and opened.halt.stop_reason == "superseded":
+                return at, opened, began  # An old run was reset. Parked, it would hold the Session for ever.
             if answer.kind == "cancel":
                 return at, Opened(halt=CANCELLED), began
             if answer.kind == "expire":
