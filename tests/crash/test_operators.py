@@ -151,3 +151,20 @@ async def test_a_reconcile_hook_cannot_clear_a_write_whose_thread_still_runs(new
         assert (turn.pending.kind, rig.effects()) == ("review", [])
         rig.release()
         await rig.check_story(await rig.finish(turn))
+
+
+async def test_resetting_an_older_parked_run_leaves_the_session_usable(rig):
+    await rig.worker()
+    turn = await rig.finish(await rig.start())
+    middle = (await runs(rig))[1]
+    await run_over(rig, await reset(rig, middle, (await reset_points(rig, middle))[0]))
+    assert (await rig.look(), rig.effects()) == (turn, [1, 2])
+
+
+async def test_a_late_result_that_cannot_be_kept_still_contradicts_its_review(new_rig):
+    async with new_rig(tool_timeout=1, first_result=object) as rig:
+        await rig.worker(Fault("before effect 1", hold=True))
+        await rig.client.resolve(await (await rig.start()).result(), not_executed=True)
+        rig.release()
+        await until(lambda: rig.records("tool_conflict"))
+        assert (rig.effects(), len((await rig.look()).notices)) == ([1, 1], 1)

@@ -37,6 +37,8 @@ class Setup:
     effect: str = "write"
     tool_timeout: float = 120
     tool_seconds: float = 0
+    first_result: object = None
+    """What a call's first attempt returns in place of its text."""
     reconciles: bool = False
     delegates: bool = False
     options: dict = field(default_factory=dict)
@@ -71,7 +73,7 @@ class Tripwire:
 
 
 def build_agent(setup, wire):
-    def pay(order: int, context: ToolContext) -> str:
+    def pay(order: int, context: ToolContext):
         """Pay for an order."""
         call = {"session": context.session_id, "order": order, "key": context.call_key, "pid": os.getpid()}
         setup.note("entries", **call)
@@ -80,7 +82,7 @@ def build_agent(setup, wire):
         setup.note("effects", **call)
         time.sleep(setup.tool_seconds / 2)
         wire.reach(f"after effect {order}")
-        return f"paid {order}"
+        return (context.attempt == 1 and setup.first_result) or f"paid {order}"
 
     def look_up(arguments, context):
         paid = setup.lines("effects", key=context.call_key)
