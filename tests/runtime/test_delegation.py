@@ -1,7 +1,8 @@
 """Tools that are something more: sub-agents, and MCP servers."""
 
-import asyncio
+import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from subprocess import run
 
@@ -49,7 +50,6 @@ async def test_either_budget_stops_a_sub_agent_and_a_grant_lets_it_go_on(rig, wh
         ({"max_steps": 1}, "step_limit", (2, 1, 0)),
         ({"completion_check": lambda _: Rejected("no")}, "completion_rejected", (3, 1, 0)),
         ({"budget": Budget(mode="hard")}, "policy_error", (1, 0, 0)),
-        ({"turn_budget": Budget(tool_calls=0)}, "budget_exhausted", (2, 0, 0)),
     ],
 )
 async def test_a_sub_agents_own_limits_stop_the_turn(rig, helper, ending, counts):
@@ -94,12 +94,15 @@ async def test_cancelling_the_parent_drains_the_sub_agent(rig):
     assert [body["exchange"]["view"] for body in await rig.bodies("tool_result")] == ["at last"]
 
 
-async def test_a_cycle_or_too_deep_a_nest_is_named_at_start_up(client, script):
+async def test_a_family_that_cannot_work_is_named_at_start_up(client, script):
     model = script().model()
     inner = Agent("inner", model=model)
     middle = Agent("middle", model=model, tools=[inner])
     with pytest.raises(ConfigError, match="max_depth=1: outer -> middle -> inner"):
         Worker(client, [Agent("outer", model=model, tools=[middle], max_depth=1)])
+    capped = Agent("capped", model=model, turn_budget=Budget(steps=1))
+    with pytest.raises(ConfigError, match=r"capped.*turn_budget"):
+        capped.as_tool()
     inner.tools.append(middle)
     with pytest.raises(ConfigError, match="cycle: middle -> inner -> middle"):
         Worker(client, [middle])
@@ -120,35 +123,33 @@ async def test_an_mcp_servers_tools_take_approval_and_its_death_is_an_unknown_ou
 
 
 @pytest.fixture
-def fetch_server(tmp_path):
-    """mcp-server-fetch from PyPI, in an environment of its own."""
+def git_server(tmp_path):
+    """mcp-server-git from PATH, else from PyPI in an environment of its own."""
+    if found := shutil.which("mcp-server-git"):
+        return found
     run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    run([tmp_path / "env/bin/pip", "install", "--quiet", "mcp-server-fetch"], check=True)
-    return tmp_path / "env/bin/mcp-server-fetch"
+    run([tmp_path / "env/bin/pip", "install", "--quiet", "mcp-server-git"], check=True)
+    return str(tmp_path / "env/bin/mcp-server-git")
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-async def test_a_third_party_mcp_server_works_and_is_killed_with_no_call_repeated(rig, fetch_server):
-    paths = []
-
-    async def page(reader, writer):
-        paths.append((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
-        if paths[-1] == "/stall":
-            await reader.read()
-        writer.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/plain\r\n\r\nOpen until six")
-        writer.close()
-
-    async with await asyncio.start_server(page, "127.0.0.1", 0) as site:
-        base = f"http://127.0.0.1:{site.sockets[0].getsockname()[1]}"
-        steps = [call("fetch", url=f"{base}{path}") for path in ("/hours", "/stall", "/after")]
-        fetch = MCPServer.stdio(fetch_server, "--ignore-robots-txt", start_timeout=60)
-        await rig.serve(*steps, "Done", tools=[fetch])
-        handle = await rig.start()
-        await rig.until(lambda: "/stall" in paths)
-        (server,) = [child for child in psutil.Process().children() if str(fetch_server) in child.cmdline()]
-        server.kill()
-        turn = await handle.result()
-        assert (turn.pending.kind, "Open until six" in rig.prompt()) == ("review", True)
-        turn = await rig.client.resolve(turn, executed="fetched")
-    assert (turn.text, rig.counts(turn), paths) == ("Done", (4, 0, 0), ["/hours", "/stall", "/after"])
+async def test_a_third_party_mcp_server_works_and_is_killed_with_no_call_repeated(rig, git_server, tmp_path):
+    repo, log = tmp_path / "repo", tmp_path / "commits"
+    run(["git", "init", "--quiet", repo], check=True)
+    (repo / "notes.txt").write_text("Hello")
+    hook = repo / ".git/hooks/pre-commit"  # It stalls for as long as the server lives.
+    hook.write_text(f"#!/bin/sh\necho called >> '{log}'\nwhile kill -0 $PPID; do sleep 0.2; done\n")
+    hook.chmod(0o755)
+    git = partial(call, repo_path=str(repo))
+    steps = [git("git_add", files=["notes.txt"]), git("git_commit", message="Add"), git("git_status"), "Done"]
+    await rig.serve(*steps, tools=[MCPServer.stdio(git_server, "--repository", repo, start_timeout=60)])
+    handle = await rig.start()
+    await rig.until(log.exists)
+    (server,) = [child for child in psutil.Process().children() if git_server in child.cmdline()]
+    server.kill()
+    turn = await handle.result()
+    assert (turn.pending.kind, turn.pending.tool) == ("review", "git_commit")
+    turn = await rig.client.resolve(turn, executed="stated")
+    assert (turn.text, rig.counts(turn), log.read_text()) == ("Done", (4, 0, 0), "called\n")
+    assert "new file" in rig.prompt()
