@@ -256,8 +256,9 @@ async def test_a_grant_lets_a_task_go_on_with_nothing_run_or_charged_twice(rig, 
 
 
 async def test_a_grant_of_time_lets_an_interrupted_inference_go_on(rig):
-    await rig.serve(rig.gate.step("Late"), "Done", budget=Budget(active_seconds=1.5))
+    await rig.serve(rig.gate.step("Late"), "Done", budget=Budget(active_seconds=4))
     assert (await rig.run()).stop_reason == "budget_exhausted"
+    rig.gate.open()
     turn = await rig.client.grant(rig.name, Budget(active_seconds=60), by="ops", why="slow")
     assert (turn.text, rig.counts(turn), turn.usage.unknown_usage) == ("Done", (2, 0, 0), 1)
 
