@@ -9,6 +9,7 @@ from jingwei.cli.terminal import Terminal, brief
 from jingwei.client.client import Client
 from jingwei.client.events import event_of
 from jingwei.core import names
+from jingwei.core.data import dumps
 from jingwei.core.report import TurnReport
 from jingwei.journal.calls import unknown_calls
 from jingwei.journal.log import Record
@@ -83,6 +84,8 @@ async def show_session(terminal: Terminal, client: Client, session: str, *, ever
 
 def _print_standing(terminal: Terminal, report: TurnReport) -> None:
     terminal.line(f"Status: {_ending(report)}", f"bold {_STYLES[report.status]}")
+    if report.status == "running":
+        terminal.line("If its worker or Temporal has stopped, start it again, and the Turn goes on.")
     if report.message:
         terminal.line(report.message)
     if report.pending and report.pending.kind != "question":
@@ -107,6 +110,8 @@ def _tell(record: Record) -> Iterator[tuple[str, str]]:
         case "turn_opened":
             yield "", ""
             yield f"Turn {record.turn}, {clock(record.at)}", "bold"
+            if body["values"]:
+                yield f"  values | {brief(dumps(body['values']))}", ""
         case "said":
             role = body["said"]["role"] + (" (sub-agent)" if record.scope else "")
             for index, line in enumerate(body["said"]["text"].split("\n")):

@@ -80,7 +80,7 @@ class Client(Answerer):
             session = names.task_id(request_id) if request_id else sessions.new_id()
         names.check_name("A Session's name", session)
 
-        deadline = time.monotonic() + RACE_SECONDS
+        deadline, freed = time.monotonic() + RACE_SECONDS, time.monotonic() + 2
         while True:
             if request_id and (earlier := await self._earlier(agent, session, start, if_waiting)):
                 return earlier
@@ -95,6 +95,8 @@ class Client(Answerer):
                 if if_waiting != "abandon":
                     raise SessionWaiting(report.pending)
                 await self.cancel(session)
+            elif report and report.status != "running" and time.monotonic() < freed:
+                await asyncio.sleep(0.05)  # The journal has the ending a moment before the run closes.
             elif not request_id or (report and report.status == "running") or time.monotonic() > deadline:
                 raise SessionBusy(session)
             else:  # The open run may be this same request, not yet in the journal.

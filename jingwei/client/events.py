@@ -63,7 +63,7 @@ def event_of(record: Record) -> Event | None:
                 return None
             details = {"kind": "abandoned", "text": halt and halt["message"]}
         case "correction_v1":
-            details = {"kind": "correction", "name": body["category"]}
+            details = {"kind": "correction", "name": body["category"], "text": body["detail"]}
         case "tool_call":
             details = {"kind": "tool_call", "name": body["tool"], "data": body["arguments"]}
         case "tool_result":

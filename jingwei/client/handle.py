@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 from jingwei.client import sessions
 from jingwei.client.events import WATCHED, Event, event_of
-from jingwei.client.transport import Run, Transport
+from jingwei.client.transport import Patience, Run, Transport
 from jingwei.core.budget import NOTHING
 from jingwei.core.errors import Refused
 from jingwei.core.lifecycle import report_of
@@ -54,7 +54,7 @@ class TurnHandle(Generic[OutputT]):
         return self._follow(after, WATCHED)
 
     async def _follow(self, cursor: int | None, kinds: tuple[str, ...]) -> AsyncIterator[Event]:
-        checked, over = time.monotonic(), False
+        checked, over, patience = time.monotonic(), False, Patience(self.session_id)
         while True:
             start, end = await self._journal.transact(self.session_id, self._span, "read")
             if start is not None:
@@ -74,7 +74,10 @@ class TurnHandle(Generic[OutputT]):
                 yield Event(cursor=cursor or 0, kind="ended", turn_id=self.turn_id, report=report)
                 return
             if time.monotonic() - checked > _LIVENESS_SECONDS:
-                checked, over = time.monotonic(), not await self._transport.is_open(self.session_id)
+                async with patience:
+                    if not (over := not await self._transport.is_open(self.session_id)):
+                        await self._transport.check_served(self._at.agent)
+                checked = time.monotonic()
             await asyncio.sleep(_POLL_SECONDS)
 
     def _span(self, log: SessionLog) -> tuple[int | None, int | None]:

@@ -21,7 +21,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from jingwei.client.transport import AlreadyOpen, Run
+from jingwei.client.transport import AlreadyOpen, Patience, Run
 from jingwei.core import names
 from jingwei.core.answers import Answer, Start, stale
 from jingwei.core.errors import NoWorker, Refused, Unavailable
@@ -30,8 +30,6 @@ from jingwei.journal.journal import Journal
 from jingwei.workflows.wire import TASK_TIMEOUT, Receipt, TurnInput, pack, unpack
 
 _GRACE = 3
-_PATIENCE = 60
-"""Seconds for which a running Turn may have no worker, or no server, before its caller is told."""
 _STARTS_AT_ONCE = 16
 """A burst queues here, where waiting is free, and not in the server, where its requests would time out."""
 _ANSWER_SECONDS = 30
@@ -112,6 +110,9 @@ class TemporalTransport:
         found = await self._describe(session)
         return found is not None and found.status == WorkflowExecutionStatus.RUNNING
 
+    async def check_served(self, agent: str) -> None:
+        await self._require_worker(agent, "The Turn is held up.")
+
     async def _launch(self, agent: str, session: str, given: TurnInput) -> str:
         with self._errors():
             try:
@@ -172,22 +173,16 @@ class TemporalTransport:
             history_event_filter_type=HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT,
             skip_archival=True,
         )
-        healthy = time.monotonic()
+        patience = Patience(session)
         while True:
-            try:
+            async with patience:
                 with self._errors():
-                    reply = await self.temporal.workflow_service.get_workflow_execution_history(
-                        request, retry=True
-                    )
+                    service = self.temporal.workflow_service
+                    reply = await service.get_workflow_execution_history(request, retry=True)
                 if reply.history.events:
                     return reply.history.events[-1]
                 request.next_page_token = reply.next_page_token
-                await self._require_worker(agent, "The Turn goes on when one does.")
-                healthy = time.monotonic()
-            except Unavailable:
-                if time.monotonic() - healthy > _PATIENCE:
-                    raise
-                await asyncio.sleep(0.5)
+                await self.check_served(agent)
 
     async def _describe(self, session: str) -> WorkflowExecutionDescription | None:
         with self._errors():

@@ -154,7 +154,8 @@ class Turn:
         if sequence > self.plan.max_corrections:
             self.stop(
                 "correction_limit",
-                f"The model gave no valid action after {sequence - 1} corrections ({mistake.category}). "
+                f"The model gave no valid action after {sequence - 1} corrections "
+                f"({': '.join(filter(None, (mistake.category, mistake.detail)))}). "
                 "Raise max_corrections, or try a larger model.",
             )
         steps.require(self._ledger, self._ceiling, CORRECTION + MODEL_CALL)
@@ -163,6 +164,7 @@ class Turn:
             "sequence": sequence,
             "charged": self.usage.corrections + 1,
             "category": mistake.category,
+            "detail": mistake.detail,
         }
         key = f"{self._decision['decision_key']}/correction"
         self._ledger.note(Note(key=key, kind="correction_v1", body=body, charge=CORRECTION))
@@ -261,7 +263,7 @@ class Turn:
     async def _delegate(self, agent: str, call: UseTool) -> Used:
         ledger = self._ledger
         frame = ledger.frames.setdefault(
-            call.key, Frame(message=call.arguments["message"], baseline=ledger.spent)
+            call.key, Frame(message=call.arguments["message"], baseline=ledger.spent - ledger.granted)
         )
         ceiling = self._ceiling.capped(ledger.plans[agent].budget, above=frame.baseline + ledger.granted)
         at = self._at.model_copy(update={"agent": agent, "scope": call.key})

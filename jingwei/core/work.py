@@ -60,7 +60,7 @@ class Frame(Frozen):
     message: str = Field(default="", repr=False)
     reply: str | None = Field(default=None, repr=False)
     baseline: Usage = NOTHING
-    """What the Task had spent when this sub-agent began."""
+    """What the Task had spent when this sub-agent began, less what it had been granted."""
 
 
 class Note(Frozen):

@@ -39,6 +39,7 @@ Effect = Literal["read_only", "idempotent", "write"]
 Hook = Callable[..., Any]
 """Called as `hook(arguments, context)` or `hook(arguments)`, sync or async."""
 
+_YEAR = 365 * 86400
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NAME_RULE = "1 to 64 ASCII letters, digits, '_' or '-'"
 
@@ -125,7 +126,10 @@ class Tool:
             "description": (isinstance(self.description, str), "text"),
             "run": (_is_function(self.run), "a function that returns its result, not a generator"),
             "effect": (self.effect in get_args(Effect), "'read_only', 'idempotent' or 'write'"),
-            "timeout": (is_duration(self.timeout), "a finite number of seconds above 0"),
+            "timeout": (
+                is_duration(self.timeout) and self.timeout <= _YEAR,
+                "a finite number of seconds above 0, up to a year",
+            ),
             "approval": (isinstance(self.approval, bool) or callable(self.approval), "a bool or a function"),
             "guards": (all(map(callable, self.guards)), "functions"),
             "reconcile": (self.reconcile is None or callable(self.reconcile), "a function"),

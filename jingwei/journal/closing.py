@@ -66,6 +66,8 @@ def close_turn(
     log.put(f"{turn}/close", "turn_closed", turn, {"report": report, "frames": frames, "asking": asking})
     log.head.state = ending.status
     log.head.detail = ending.pending.kind if ending.pending else ending.stop_reason or ""
+    if ending.stop_reason == "context_overflow":  # Its pin would overflow every later Turn too.
+        log.head.pins = [seq for seq in log.head.pins if seq <= log.head.mark]
     log.head.mark = log.last
     log.save_head()
     return report

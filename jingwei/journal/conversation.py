@@ -27,8 +27,10 @@ class Conversation:
     def read(self, log: SessionLog) -> list[Entry]:
         """Entries for `extend`. This changes nothing that a repeated transaction could spoil."""
         self._pins = [] if self._scope else log.head.pins
-        if self._seen:
-            return [self._entry(record) for record in log.scan(self._seen, _KINDS, scope=self._scope)]
+        if self._seen or self._scope:  # A sub-agent's conversation begins at the request to it.
+            request = None if self._seen else log.get(f"{self._scope}/request")
+            after = request.seq - 1 if request else self._seen
+            return [self._entry(record) for record in log.scan(after, _KINDS, scope=self._scope)]
         recent, self._first = self._recent(log), log.origin
         older = (self._group_at(log, seq) for seq in self._pins if recent and seq < recent[0].seq)
         return [*chain.from_iterable(older), *recent]
@@ -43,7 +45,11 @@ class Conversation:
 
     def continues(self, log: SessionLog) -> bool:
         """Whether a later Turn can go on from here: the Session is the same, and little is out of reach."""
-        return self._size < 1.5 * self._reach and self._first == log.origin
+        return (
+            self._size < 1.5 * self._reach
+            and self._first == log.origin
+            and set(self._pins) <= set(log.head.pins)
+        )
 
     def _recent(self, log: SessionLog) -> list[Entry]:
         """Whole groups, going back only as far as a window could hold."""
@@ -51,11 +57,9 @@ class Conversation:
         size = groups = 0
         for record in log.scan(log.last + 1, _KINDS, scope=self._scope, backward=True):
             entries.append(entry := self._entry(record))
-            item = entry.item
             size += _size(entry)
             groups += entry.opens_group
-            at_start = self._scope and isinstance(item, Said) and item.role == "request"
-            if at_start or (entry.opens_group and groups >= 2 and size > self._reach):
+            if entry.opens_group and groups >= 2 and size > self._reach:
                 break
         return entries[::-1]
 

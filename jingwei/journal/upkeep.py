@@ -1,5 +1,6 @@
 """The host's commands on a journal: list, export, delete, prune and copy."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from itertools import islice
@@ -28,6 +29,11 @@ class SessionSummary(Frozen):
 
 def unknown_session(session: str) -> Refused:
     return Refused("unknown_session", f"There is no Session {session!r}. Use `list` to see those there are.")
+
+
+async def _give_way() -> None:
+    """SQLite's transactions do not yield, and a worker's heartbeats may share this loop."""
+    await asyncio.sleep(0)
 
 
 async def list_sessions(
@@ -62,6 +68,7 @@ async def records(
         if len(batch) < _BATCH:
             return
         after = batch[-1].seq
+        await _give_way()
 
 
 def delete(log: SessionLog, *, idle_since: float | None = None) -> bool:
@@ -86,6 +93,7 @@ async def prune(journal: Journal, older_than: float) -> int:
     cutoff, deleted = time.time() - older_than, 0
     query = "SELECT id FROM jingwei_sessions WHERE updated < ?"
     for (session,) in await journal.database.transact(lambda sql: sql(query, cutoff), "read"):
+        await _give_way()
         try:
             deleted += await journal.transact(session, lambda log: delete(log, idle_since=cutoff))
         except Refused:
@@ -116,6 +124,7 @@ async def copy(source: Journal, target: Journal) -> int:
     sessions = await source.database.transact(lambda sql: sql("SELECT id FROM jingwei_sessions"), "read")
     for (session,) in sessions:
         await _copy_session(source, target, session)
+        await _give_way()
     await target.database.transact(end, "durable")
     return len(sessions)
 

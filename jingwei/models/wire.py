@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from jingwei.core import strict_json, tokens
@@ -89,6 +89,17 @@ def message_piece(message: Message) -> Piece:
     return _piece(f'{{"role":"{message.role}","content":{text}{tail}', content + tail, tokens.MESSAGE_TOKENS)
 
 
+def alternating(messages: Iterable[Message]) -> list[Message]:
+    """Some chat templates refuse two user messages in a row, as a Turn that gave no reply leaves them."""
+    joined: list[Message] = []
+    for message in messages:
+        if joined and joined[-1].role == message.role == "user":
+            joined[-1] = Message(role="user", content=f"{joined[-1].content}\n\n{message.content}")
+        else:
+            joined.append(message)
+    return joined
+
+
 def one_system_message(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     """Some templates refuse a second or late system message, so they all become one, at the start."""
     system = [message for message in messages if message.role == "system"]
@@ -130,7 +141,10 @@ class Encoder:
         self._streamed = b',"stream":true' + usage
 
     def _prompt(self, request: Request) -> Prompt:
-        messages = list(map(message_piece, one_system_message(request.messages)))
+        ordered = one_system_message(request.messages)
+        messages = list(
+            map(message_piece, alternating(ordered) if self._model.server in LOCAL_SERVERS else ordered)
+        )
         constraint = self._constraint(request.constraint)
         narrow = sum([piece.narrow for piece in messages]) + tokens.TEMPLATE_TOKENS
         wide = sum([piece.wide for piece in messages])

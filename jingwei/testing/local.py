@@ -94,6 +94,9 @@ class _Transport:
         state = await self._services.journal.transact(session, lambda log: log.head.state, "read")
         return session in self.running or state == "waiting"
 
+    async def check_served(self, agent: str) -> None:
+        """This process is the worker."""
+
     async def _open(self, at: Address, cause: Start | Answer) -> Run:
         runtime, began = _Runtime(self._services), time.time()
         opened = await perform(self._services, Open(at=at, cause=cause, started=began))
