@@ -83,6 +83,7 @@ async def test_sigterm_drains_a_running_tool_and_hands_a_running_inference_on(ne
     await together(on_its_own_rig, drains, hands_on)
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_that_wakes_after_the_task_is_over_changes_nothing(new_rig, together):
     async def freeze_at(point):
         async with new_rig() as rig:
@@ -101,6 +102,7 @@ async def test_a_frozen_worker_that_wakes_after_the_task_is_over_changes_nothing
     await together(freeze_at, "inference 1", "before write 4")  # The fourth write is the call's claim.
 
 
+@pytest.mark.slow
 async def test_a_reconcile_hook_settles_a_killed_write_with_no_review(new_rig, together):
     async def kill_at(point):
         async with new_rig(reconciles=True) as rig:
