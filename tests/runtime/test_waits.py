@@ -55,6 +55,7 @@ async def test_a_plain_signal_answers_a_wait_after_bad_ones_were_refused(rig, ki
         await rig.workflow.signal("answer", args=arguments)
     await rig.workflow.signal("answer", good)
     assert_done(rig, await rig.ended(f"{first.task_id}.2"), first)
+    await rig.workflow.result()  # The last refusals are recorded after the Turn has closed.
     assert len(await rig.records("answer_refused")) == len(bad)
 
 
