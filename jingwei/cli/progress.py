@@ -33,7 +33,10 @@ def describe(event: Event) -> tuple[str, str] | None:
         case "abandoned" if event.text:
             what, style = f"no usable response: {event.text}", "yellow"
         case "correction":
-            what, style = f"bad action, sent back for correction ({event.name})", "yellow"
+            what, style = (
+                f"bad action, sent back for correction ({event.name}) {event.text}".strip(),
+                "yellow",
+            )
         case "tool_call":
             what, style = f"call {event.name} {brief(exact(event.data))}", "blue"
         case "tool_result":

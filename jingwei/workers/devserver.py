@@ -96,7 +96,8 @@ async def _lock(folder: Path) -> FileLock:
     holder = f"Process {owner.read_text()}" if owner.exists() else "Another process"
     raise Refused(
         "locked",
-        f"{holder} already runs a server in {folder}. Connect to it (a command does without --app), stop it, or use another folder.",
+        f"{holder} already runs a server in {folder}. "
+        "Connect to it (a command does without --app), stop it, or use another folder.",
     )
 
 
