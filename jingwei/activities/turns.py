@@ -52,8 +52,9 @@ async def close_turn(services: Services, work: Close) -> Closed:
         if log.head.state != "running":
             return TurnReport.model_validate(log.read(f"{work.at.turn}/close")["report"])
         closing.write_notes(log, work)
-        return closing.close_turn(log, work.ending, work.spent, work.frames, work.asking)
+        return closing.close_turn(log, work.ending, work.spent, work.frames, work.asking, typed=typed)
 
+    typed = services.kit(work.at).agent.output_schema is not None
     services.forget(work.at)
     return Closed(report=await services.transact(work.at, close, "durable"))
 

@@ -78,6 +78,10 @@ async def _run_agent(ledger: Ledger, at: Address, ceiling: Usage, message: str) 
         evidence = await turn._check(claim)
     except Halt as halt:
         return halt.ending
+    except Exception as error:  # Even a fault of ours ends the Turn, with its books closed.
+        return stopped(
+            "internal_error", f"The loop raised {type(error).__name__}. This is a fault in Jingwei."
+        )
     return Ending(status="completed", text=claim.text, output=claim.output, evidence=evidence)
 
 

@@ -27,8 +27,9 @@ async def reference_agent(turn: Turn) -> Final:
                 corrections, hint = corrections + 1, decision
                 turn.correct(decision, corrections)
             case CallTool(name=name):
+                observation = await turn.take(decision)
                 limit = plan.tools[name].repeat_limit or plan.repeat_limit
-                if repeats := progress.observe(await turn.take(decision), limit):
+                if repeats := progress.observe(observation, limit):
                     turn.stop(
                         "no_progress",
                         f"The same calls gave the same results {repeats} times. "

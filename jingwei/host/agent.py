@@ -51,7 +51,7 @@ class Agent(Generic[OutputT]):
     budget: Budget = field(default_factory=Budget)
     turn_budget: Budget | None = None
     wait_timeout: float | None = None
-    reference_ttl: float | None = None
+    reference_ttl: float | None = 600
     completion_check: Callable[..., Any] | None = None
     state_version: Callable[..., Any] | None = None
     selector: Callable[..., Any] | None = None

@@ -49,14 +49,20 @@ def abandon_request(log: SessionLog, request_key: str) -> None:
 
 
 def close_turn(
-    log: SessionLog, ending: Ending, counted: Usage, frames: dict[str, Frame], asking: str = ""
+    log: SessionLog,
+    ending: Ending,
+    counted: Usage,
+    frames: dict[str, Frame],
+    asking: str = "",
+    *,
+    typed: bool = False,
 ) -> TurnReport:
     """Close the Session's running Turn. Spending is the larger of the workflow's count and ours."""
     turn = log.head.turn
     for key in _unanswered(log):
         abandon_request(log, key)
     if ending.status == "completed":
-        said = Said(role="answer", text=ending.text or "", typed=ending.output is not None)
+        said = Said(role="answer", text=ending.text or "", typed=typed or ending.output is not None)
         log.put(f"{turn}/answer", "said", turn, {"said": said})
     elif ending.pending and ending.pending.question:
         said = Said(role="question", text=ending.pending.question)
