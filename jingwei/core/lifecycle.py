@@ -12,7 +12,7 @@ from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.data import clip, well_formed
 from jingwei.core.ledger import Ledger
 from jingwei.core.reference import reference_agent
-from jingwei.core.report import CANCELLED, Ending, Halt, TurnReport, exhausted
+from jingwei.core.report import CANCELLED, Ending, Halt, TurnReport, exhausted, stopped
 from jingwei.core.runtime import Placement, Runtime
 from jingwei.core.turn import Turn
 from jingwei.core.work import Address, Close, Frame, Note, Opened
