@@ -14,7 +14,7 @@ from jingwei.activities.services import Services
 from jingwei.core.errors import Refused
 from jingwei.core.report import stopped
 from jingwei.core.work import Infer, Outcome, Work
-from jingwei.workflows.wire import LEAVING, pack, unpack
+from jingwei.workflows.wire import DECLINED, pack, unpack
 
 _HEARTBEAT_SECONDS = 1
 GRACE_SECONDS = 2
@@ -38,9 +38,9 @@ def _activity(services: Services, kind: type[Work[Any]], gate: AbstractAsyncCont
         heart = None if activity.info().is_local else _Heart()
         usher = None
         if kind is Infer and heart is None:
-            if activity.is_worker_shutdown():
+            if activity.is_worker_shutdown() or _model_is_full(services, work.at.agent):
                 quiet = ApplicationErrorCategory.BENIGN
-                raise ApplicationError("This worker is shutting down.", type=LEAVING, category=quiet)
+                raise ApplicationError("This worker cannot take it now.", type=DECLINED, category=quiet)
             usher = asyncio.create_task(_interrupt_on_shutdown(asyncio.current_task()))
         try:
             async with gate:
@@ -52,6 +52,11 @@ def _activity(services: Services, kind: type[Work[Any]], gate: AbstractAsyncCont
                 usher.cancel()
 
     return run
+
+
+def _model_is_full(services: Services, agent: str) -> bool:
+    load = services.kits[agent].gateway.snapshot() if agent in services.kits else None
+    return load is not None and load.running + load.queued >= load.concurrency + load.queue
 
 
 async def _interrupt_on_shutdown(task: asyncio.Task[Any] | None) -> None:

@@ -25,8 +25,10 @@ from jingwei.host.tools import is_duration
 from jingwei.journal.journal import PRESENCE_INTERVAL
 from jingwei.workers.bridge import GRACE_SECONDS, activities
 from jingwei.workflows.turn import TurnWorkflow
-from jingwei.workflows.wire import SEARCH_ATTRIBUTES
+from jingwei.workflows.wire import BACKLOG, SEARCH_ATTRIBUTES
 
+_SPARE_TASKS = 128
+"""Workflow tasks beyond those that wait for the model. More at once would only time out in a burst."""
 _TURNS = 1000
 """How many Turns a worker holds in memory for each agent, running or parked."""
 
@@ -96,7 +98,7 @@ class Worker:
             )
             self.services.indexed = self.turns and await self._has_search_attributes()
             pollers = self._pollers(self.services)
-            self.queues = [poller.task_queue for poller in pollers]
+            self.queues = [poller.task_queue for poller in pollers if BACKLOG not in poller.task_queue]
             await journal.announce(self._id, self.queues)
             stack.push_async_callback(self._sign_out, asyncio.create_task(self._keep_present()))
             self._running = [asyncio.create_task(poller.run()) for poller in pollers]
@@ -147,10 +149,23 @@ class Worker:
                     # It also turns off the watch for code that blocks, so a custom agent keeps its thread.
                     debug_mode=not any(member.function for member in family(agent)),
                     max_cached_workflows=_TURNS,
-                    max_concurrent_workflow_tasks=_TURNS,
+                    max_concurrent_workflow_tasks=min(
+                        _TURNS, _SPARE_TASKS + agent.model.concurrency + agent.model.queue
+                    ),
                     max_concurrent_local_activities=_TURNS,
                     max_concurrent_activities=_TURNS,
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                    **common,
+                )
+            )
+            pollers.append(
+                Poller(
+                    temporal,
+                    task_queue=names.queue(agent.name, BACKLOG),
+                    activities=activities(services),
+                    # Enough to keep the model's queue full, so that newcomers line up behind the backlog.
+                    max_concurrent_activities=agent.model.concurrency + agent.model.queue,
+                    max_concurrent_activity_task_polls=2,
                     **common,
                 )
             )

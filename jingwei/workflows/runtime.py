@@ -15,7 +15,7 @@ from jingwei.core.errors import Refused
 from jingwei.core.report import stopped
 from jingwei.core.runtime import SLACK, Lost, Placement
 from jingwei.core.work import OutcomeT, Work
-from jingwei.workflows.wire import LEAVING, pack, unpack
+from jingwei.workflows.wire import BACKLOG, DECLINED, pack, unpack
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _PICK_UP = timedelta(seconds=10)
@@ -66,12 +66,13 @@ class TemporalRuntime:
             handle = workflow.start_local_activity(work.name, pack(work), **options)
         else:
             self._unsent = 0
+            pick_up = timedelta(seconds=placement.timeout + 1) if placement.pool == BACKLOG else _PICK_UP
             handle = workflow.start_activity(
                 work.name,
                 pack(work),
                 task_queue=names.queue(self._agent, placement.pool),
                 heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                schedule_to_start_timeout=_PICK_UP if placement.pool else None,
+                schedule_to_start_timeout=pick_up if placement.pool else None,
                 **options,
             )
         self._cancellable = handle if placement.cancellable else None
@@ -81,8 +82,8 @@ class TemporalRuntime:
             return cast(OutcomeT, unpack(work.outcome, raw))
         except FailureError as error:
             cause = error.cause or error
-            if isinstance(cause, ApplicationError) and cause.type == LEAVING and not self.cancelled:
-                return await self.perform(work, replace(placement, local=False))  # for another worker
+            if isinstance(cause, ApplicationError) and cause.type == DECLINED and not self.cancelled:
+                return await self.perform(work, replace(placement, local=False, pool=BACKLOG))
             unstarted = isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
             raise Lost(
                 cause.message if isinstance(cause, FailureError) else str(cause), unstarted=unstarted

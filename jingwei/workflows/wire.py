@@ -23,8 +23,10 @@ STATE = SearchAttributeKey.for_keyword("JingweiState")
 STOP_REASON = SearchAttributeKey.for_keyword("JingweiStopReason")
 SEARCH_ATTRIBUTES = tuple(key.name for key in (AGENT, TASK, STATE, STOP_REASON))
 
-LEAVING = "worker_leaving"
-"""How a local activity fails when its worker is shutting down, and has not begun the work."""
+DECLINED = "declined"
+"""How a local inference fails, unbegun, when its worker is shutting down or its model's queue is full."""
+BACKLOG = "@model"
+"""The pool in which it then waits. A queued activity costs nothing; a local one keeps its task busy."""
 
 _JSON = {"encoding": b"json/plain"}
 
