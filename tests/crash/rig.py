@@ -35,7 +35,7 @@ _PROCESSES.set_forkserver_preload(
         "jingwei.client.connect",
         "jingwei.journal.postgres",
         "jingwei.workers.worker",
-        "tests.crash.command",
+        "tests.crash.rig",
     ]
 )
 
