@@ -3,6 +3,9 @@ system.enableActivityEagerExecution:
   - value: true
 history.transferProcessorMaxPollRPS:
   - value: 2000
+# Otherwise a run that parks within a second of its start hears no signal until that second is over.
+history.workflowIdReuseMinimalInterval:
+  - value: 0s
 # Temporal would otherwise report its version to its makers.
 frontend.enableServerVersionCheck:
   - value: false
