@@ -11,7 +11,6 @@ from functools import partial
 from typing import (
     Any,
     Generic,
-    Literal,
     ParamSpec,
     Protocol,
     TypedDict,
@@ -26,6 +25,7 @@ from jingwei.core.data import MIB, JsonObject
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import ToolDefinition
 from jingwei.core.schema import compile_schema
+from jingwei.core.work import Effect
 from jingwei.host.calling import Uncancellable, call, innermost, is_async
 from jingwei.host.results import encode_result
 from jingwei.host.signatures import Signature, ToolContext, TypedSignature
@@ -35,7 +35,6 @@ __all__ = ["Effect", "FunctionTool", "Tool", "ToolContext", "Toolset", "encode_r
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Effect = Literal["read_only", "idempotent", "write"]
 Hook = Callable[..., Any]
 """Called as `hook(arguments, context)` or `hook(arguments)`, sync or async."""
 

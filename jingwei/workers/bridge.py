@@ -12,9 +12,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from jingwei.activities.dispatch import HANDLERS, perform
 from jingwei.activities.services import Services
 from jingwei.core.errors import Refused
-from jingwei.core.report import stopped
 from jingwei.core.work import Infer, Outcome, Work
-from jingwei.workflows.wire import DECLINED, pack, unpack
+from jingwei.workflows.wire import DECLINED, pack, unpack, unreadable
 
 _HEARTBEAT_SECONDS = 1
 GRACE_SECONDS = 2
@@ -33,8 +32,7 @@ def _activity(services: Services, kind: type[Work[Any]], gate: AbstractAsyncCont
         try:
             work = unpack(kind, raw)
         except Refused as refusal:
-            reason: Any = "wrong_key" if refusal.reason == "wrong_key" else "internal_error"
-            return pack(Outcome(halt=stopped(reason, str(refusal))))
+            return pack(Outcome(halt=unreadable(refusal)))
         heart = None if activity.info().is_local else _Heart()
         usher = None
         if kind is Infer and heart is None:

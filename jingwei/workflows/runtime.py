@@ -12,10 +12,9 @@ from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, 
 
 from jingwei.core import names
 from jingwei.core.errors import Refused
-from jingwei.core.report import stopped
 from jingwei.core.runtime import SLACK, Lost, Placement
 from jingwei.core.work import OutcomeT, Work
-from jingwei.workflows.wire import BACKLOG, DECLINED, pack, unpack
+from jingwei.workflows.wire import BACKLOG, DECLINED, pack, unpack, unreadable
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _PICK_UP = timedelta(seconds=10)
@@ -93,7 +92,6 @@ class TemporalRuntime:
                 raise
             raise Lost("cancelled", unstarted=True) from None
         except Refused as refusal:
-            reason: Any = "wrong_key" if refusal.reason == "wrong_key" else "internal_error"
-            return cast(OutcomeT, work.outcome(halt=stopped(reason, str(refusal))))
+            return cast(OutcomeT, work.outcome(halt=unreadable(refusal)))
         finally:
             self._cancellable = None

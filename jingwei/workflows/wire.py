@@ -10,7 +10,7 @@ from temporalio.common import RawValue, SearchAttributeKey
 from jingwei.core.answers import Answer, Start
 from jingwei.core.data import Frozen, explain
 from jingwei.core.errors import Refused
-from jingwei.core.report import TurnReport
+from jingwei.core.report import Ending, TurnReport, stopped
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -69,3 +69,8 @@ def unpack(kind: type[ModelT], raw: Any) -> ModelT:
         return kind.model_validate_json(payload.data)
     except ValidationError as error:
         raise Refused("invalid", f"The JSON is not a valid {kind.__name__}: {explain(error)}.") from None
+
+
+def unreadable(refusal: Refused) -> Ending:
+    """How a Turn stops when `unpack` refuses a payload that we packed ourselves."""
+    return stopped("wrong_key" if refusal.reason == "wrong_key" else "internal_error", str(refusal))
