@@ -34,7 +34,9 @@ class Door:
 
     def check(self, raw: object) -> Answer:
         """Raise `Refused` unless the answer can be taken now. This changes nothing."""
-        answer = unpack(Answer, raw)
+        return self._check(unpack(Answer, raw))
+
+    def _check(self, answer: Answer) -> Answer:
         if answer.kind in ENDS_WAIT:
             raise Refused("wrong_kind", f"`{answer.kind}` is not an answer. Cancel the workflow instead.")
         answer.check()
@@ -54,17 +56,24 @@ class Door:
         try:
             if name != names.ANSWER:
                 raise Refused("invalid", f"The only signal is `{names.ANSWER}`.")
-            if (self.pending is None or self.admitted) and len(self.early) < _MOST_REFUSALS:
-                self.early.append(unpack(Answer, raw))
-            else:
-                self.admitted = Admitted(self.check(raw), by_signal=True)
+            self._receive(unpack(Answer, raw))
         except Refused as refusal:
             self.refuse(refusal)
 
+    def _receive(self, answer: Answer) -> None:
+        if (self.pending is None or self.admitted) and len(self.early) < _MOST_REFUSALS:
+            self.early.append(answer)
+        else:
+            self.admitted = Admitted(self._check(answer), by_signal=True)
+
     def reopen(self) -> None:
         """The journal refused the admitted answer, so the signals behind it get their chance."""
-        answer = self.take_early(self.pending)
-        self.admitted = Admitted(answer, by_signal=True) if answer else None
+        early, self.early, self.admitted = self.early, [], None
+        for answer in early:
+            try:
+                self._receive(answer)
+            except Refused as refusal:
+                self.refuse(refusal)
 
     def take_early(self, pending: Pending | None) -> Answer | None:
         """The first early signal that answers `pending`. The others are refused."""
@@ -73,8 +82,7 @@ class Door:
             try:
                 admit(pending, answer)
                 # Its sender may not have seen the call, and consent to an unseen call is none.
-                blind = self.pending is None and answer.kind in ("approve", "executed", "not_executed")
-                if taken or blind:
+                if taken or answer.kind in ("approve", "executed", "not_executed"):
                     raise stale(answer)
                 taken = answer
             except Refused as refusal:

@@ -59,6 +59,16 @@ async def test_a_plain_signal_answers_a_wait_after_bad_ones_were_refused(rig, ki
     assert len(await rig.records("answer_refused")) == len(bad)
 
 
+async def test_a_signal_is_not_lost_behind_two_that_only_the_journal_can_refuse(rig):
+    first = await park(rig, "review")
+    await rig.workers.aclose()  # so that all three arrive together
+    good = {"to": first.turn_id, "kind": "not_executed"}
+    for answer in (good | {"to": f"{first.task_id}.7"}, good | {"kind": "continue"}, good):
+        await rig.workflow.signal("answer", answer)
+    await rig.deploy()
+    assert_done(rig, await rig.ended(f"{first.task_id}.2"), first)
+
+
 @each_wait
 async def test_the_client_says_why_an_answer_is_refused_and_the_task_stays_answerable(rig, kind):
     first, good = await park(rig, kind), WAITS[kind][1]
