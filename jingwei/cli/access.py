@@ -1,9 +1,7 @@
-"""The ways in which a command gets a client, and hears of signals."""
+"""How a command gets a client."""
 
-import asyncio
-import signal
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from jingwei.client.client import Client
 from jingwei.client.connect import connect
@@ -29,26 +27,3 @@ async def reach(app: str | None, *, agent: str | None = None) -> AsyncIterator[C
         raise NoWorker(f"{app} defines no agent {agent!r}. Its agents are: {', '.join(names)}.")
     async with embedded(*agents) as client:
         yield client
-
-
-async def offline() -> Client:
-    """A client that connects to Temporal only if it comes to need it."""
-    return await connect(lazy=True, create=False)
-
-
-@contextmanager
-def caught(*signals: signal.Signals) -> Iterator[asyncio.Event]:
-    """The first of these signals sets the event. A second one ends the process at once."""
-    event, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def handle(*_: object) -> None:
-        for number in signals:
-            signal.signal(number, signal.SIG_DFL)
-        loop.call_soon_threadsafe(event.set)
-
-    before = {number: signal.signal(number, handle) for number in signals}
-    try:
-        yield event
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -97,7 +97,7 @@ class Chat:
                 return None
             case "/show":
                 if await self._latest():
-                    await show_session(self._terminal, self._client, session, everything=False)
+                    await show_session(self._terminal, self._client.journal, session, everything=False)
                 return None
             case "/help":
                 self._terminal.note(_HELP, "dim")

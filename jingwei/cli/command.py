@@ -1,5 +1,7 @@
 """What every command shares: `--json`, an event loop, errors as sentences, and the exit status."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable, Coroutine
@@ -12,6 +14,8 @@ import click
 from jingwei.core.errors import ConfigError, JingweiError, Refused, SessionWaiting
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def command(name: str) -> Callable[[Body], click.Command]:
@@ -30,6 +34,10 @@ def command(name: str) -> Callable[[Body], click.Command]:
 
 
 def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
+    # A command is mostly imports, whose objects last until it ends. Searching them for garbage is wasted.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
     import asyncio
 
     from jingwei.cli.advice import answers_to

@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.text import Text
 
-from jingwei.cli.access import caught
 from jingwei.cli.advice import next_commands, request, spell
+from jingwei.cli.interrupts import caught
 from jingwei.cli.terminal import Terminal, brief, exact, inert
 from jingwei.client.client import Client
 from jingwei.client.events import Event

@@ -6,8 +6,8 @@ import socket
 
 import click
 
-from jingwei.cli.access import caught
 from jingwei.cli.app import load_agents
+from jingwei.cli.interrupts import caught
 from jingwei.cli.terminal import Terminal, exact
 from jingwei.client.connect import connect
 from jingwei.workers.embedded import serve_all

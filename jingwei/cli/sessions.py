@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 @click.option("--all", "everything", is_flag=True, help="Show every Task, not only the latest.")
 async def show(terminal: "Terminal", session: str, everything: bool) -> None:
     """Show what happened in a Session, and what to do next."""
-    from jingwei.cli.access import offline
+    from jingwei.cli.journals import existing_journal
     from jingwei.cli.timeline import show_session
 
-    async with await offline() as client:
-        await show_session(terminal, client, session, everything=everything)
+    async with existing_journal() as journal:
+        await show_session(terminal, journal, session, everything=everything)
 
 
 @command("list")
@@ -56,23 +56,23 @@ async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, 
 @options.session
 async def export(terminal: "Terminal", session: str) -> None:
     """Print a Session's journal as JSON Lines."""
-    import json
+    from jingwei.cli.journals import existing_journal
+    from jingwei.journal import upkeep
 
-    from jingwei.cli.access import offline
-
-    async with await offline() as client:
-        async for line in client.export(session):
-            terminal.json(json.loads(line))
+    async with existing_journal() as journal:
+        async for record in upkeep.export(journal, session):
+            terminal.json(record)
 
 
 @command("delete")
 @options.session
 async def delete(terminal: "Terminal", session: str) -> None:
     """Delete a Session that has ended, for good."""
-    from jingwei.cli.access import offline
+    from jingwei.cli.journals import existing_journal
+    from jingwei.journal import upkeep
 
-    async with await offline() as client:
-        await client.delete(session)
+    async with existing_journal() as journal:
+        await journal.transact(session, upkeep.delete, "durable")
     terminal.either(f"Deleted Session {session!r}.", {"deleted": 1, "session_id": session})
 
 

@@ -6,13 +6,15 @@ from jingwei.cli.advice import next_commands, request
 from jingwei.cli.progress import describe
 from jingwei.cli.tables import clock, print_budget
 from jingwei.cli.terminal import Terminal, brief
-from jingwei.client.client import Client
+from jingwei.client import sessions
 from jingwei.client.events import event_of
 from jingwei.core import names
 from jingwei.core.data import dumps
 from jingwei.core.report import TurnReport
 from jingwei.journal.calls import unknown_calls
+from jingwei.journal.journal import Journal
 from jingwei.journal.log import Record
+from jingwei.journal.upkeep import records
 
 _WATCHED = (
     "model_request",
@@ -42,17 +44,22 @@ _STYLES = {
 }
 
 
-async def show_session(terminal: Terminal, client: Client, session: str, *, everything: bool) -> None:
-    report = await client.report(session)
-    unresolved = bool(await client.journal.transact(session, unknown_calls, "read"))
+async def show_session(terminal: Terminal, journal: Journal, session: str, *, everything: bool) -> None:
+    report = await journal.transact(session, sessions.latest, "read")
+    if report.status == "running":  # Only Temporal can say whether it has been terminated.
+        from jingwei.client.connect import connect
+
+        async with await connect(lazy=True, create=False) as client:
+            report = await client.report(session)
+    unresolved = bool(await journal.transact(session, unknown_calls, "read"))
     commands = next_commands(report, None, unresolved=unresolved)
-    first = await client.journal.transact(
+    first = await journal.transact(
         session, lambda log: log.get(f"{names.first_turn(report.task_id)}/open"), "read"
     )
     after = 0 if everything or first is None else first.seq - 1
     lines = [
         (record, text, style)
-        async for record in client.records(session, after=after, kinds=(*_WATCHED, *_OTHERS))
+        async for record in records(journal, session, after, (*_WATCHED, *_OTHERS))
         for text, style in _tell(record)
     ]
     if terminal.as_json:

@@ -180,7 +180,7 @@ class Answerer(Reader):
             why=names.check_text("`why`", why, 4 * KIB),
             request_id=request_id,
         )
-        report = await self.journal.transact(names.check_name("A Session's name", session), record, "durable")
+        report = await self.journal.transact(session, record, "durable")
         if report.stop_reason != "budget_exhausted":
             return self._typed(report)
         return await self.resume(session, by=by, request_id=names.task_id("grant", request_id))

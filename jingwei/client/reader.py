@@ -12,7 +12,6 @@ from jingwei.client import sessions
 from jingwei.client.events import Event
 from jingwei.client.handle import TurnHandle
 from jingwei.client.transport import Run, Transport
-from jingwei.core import names
 from jingwei.core.data import dumps, explain
 from jingwei.core.errors import Refused, Unavailable
 from jingwei.core.generation import Request
@@ -71,31 +70,26 @@ class Reader:
 
     def records(self, session: str, *, after: int = 0, kinds: Sequence[str] = ()) -> AsyncIterator[Record]:
         """The Session's journal, in order."""
-        return upkeep.records(self.journal, names.check_name("A Session's name", session), after, kinds)
+        return upkeep.records(self.journal, session, after, kinds)
 
     async def export(self, session: str) -> AsyncIterator[str]:
         """The Session's journal as JSON Lines."""
-        async for record in self.records(session):
-            head = {name: getattr(record, name) for name in ("seq", "key", "kind", "turn", "scope", "at")}
-            charge = record.charge.model_dump(exclude_defaults=True)
-            yield (
-                dumps({"version": 1, "session": session, **head, "charge": charge, "body": record.body})
-                + "\n"
-            )
+        async for record in upkeep.export(self.journal, session):
+            yield dumps(record) + "\n"
 
     async def model_input(self, session: str, request: Record) -> Request:
         """What the model was sent, rebuilt from a `model_request` record."""
         return await self._read(session, partial(rebuild, request=request))
 
     async def delete(self, session: str) -> None:
-        await self.journal.transact(names.check_name("A Session's name", session), upkeep.delete, "durable")
+        await self.journal.transact(session, upkeep.delete, "durable")
 
     async def prune(self, older_than: float) -> int:
         """Delete Sessions that have been idle for this many seconds, and say how many."""
         return await upkeep.prune(self.journal, older_than)
 
     async def _read(self, session: str, work: Callable[[SessionLog], T]) -> T:
-        return await self.journal.transact(names.check_name("A Session's name", session), work, "read")
+        return await self.journal.transact(session, work, "read")
 
     def _handle(self, agent: str, session: str, run: Run | str) -> TurnHandle[Any]:
         turn, live = (run, None) if isinstance(run, str) else (run.turn_id, run)

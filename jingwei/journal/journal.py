@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from jingwei.core import names
 from jingwei.core.errors import ConfigError, Refused
 from jingwei.journal.cipher import Cipher, WrongKey
 from jingwei.journal.log import NO_KEY, SessionLog
@@ -50,6 +51,7 @@ class Journal:
                 sql(f"{blank} ON CONFLICT (id) DO NOTHING", session)
             return work(SessionLog(sql, session, self.cipher, lock=mode != "read"))
 
+        names.check_name("A Session's name", session)
         return await self.database.transact(within, mode)
 
     async def adopt_key(self) -> None:

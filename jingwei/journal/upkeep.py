@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any
 
-from jingwei.core.data import Frozen
+from jingwei.core.data import Frozen, JsonObject
 from jingwei.core.errors import Refused
 from jingwei.journal.calls import unknown_calls
 from jingwei.journal.journal import Journal
@@ -69,6 +69,13 @@ async def records(
             return
         after = batch[-1].seq
         await _give_way()
+
+
+async def export(journal: Journal, session: str) -> AsyncIterator[JsonObject]:
+    async for record in records(journal, session):
+        head = {name: getattr(record, name) for name in ("seq", "key", "kind", "turn", "scope", "at")}
+        charge = record.charge.model_dump(exclude_defaults=True)
+        yield {"version": 1, "session": session, **head, "charge": charge, "body": record.body}
 
 
 def delete(log: SessionLog, *, idle_since: float | None = None) -> bool:
