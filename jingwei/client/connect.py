@@ -5,6 +5,7 @@ from typing import Any
 
 from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
+from temporalio.service import GrpcCompression
 
 from jingwei.client.client import Client
 from jingwei.client.codec import data_converter
@@ -51,10 +52,10 @@ async def connect_temporal(
         raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
     host = configured.pop("target_host", None)
     host = address or host or settings.embedded_address(folder) or "localhost:7233"
+    # History holds references and not conversations, so compressing it costs more than it saves.
+    ours = {"data_converter": data_converter(settings.cipher()), "grpc_compression": GrpcCompression.NONE}
     try:
-        return await TemporalClient.connect(
-            host, **{**configured, "data_converter": data_converter(settings.cipher()), **options}
-        )
+        return await TemporalClient.connect(host, **{**configured, **ours, **options})
     except (RuntimeError, ValueError) as error:
         raise unreachable(host, _cause(str(error))) from None
 
