@@ -41,6 +41,8 @@ class TemporalTransport:
         self.temporal, self._journal = temporal, journal
         self.local_agents: list[str] = []
         """Those that a worker on this same connection serves."""
+        self.indexed = False
+        """Such a worker found our search attributes in the namespace."""
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self.exclusive = False
         """No other worker is expected."""
@@ -50,7 +52,8 @@ class TemporalTransport:
             raise NoWorker(
                 f"There is no agent {agent!r}. The agents here are: {', '.join(self.local_agents)}."
             )
-        run_id = await self._launch(agent, session, TurnInput(**vars(start), journal=self._journal.id))
+        given = TurnInput(**vars(start), journal=self._journal.id, indexed=self.indexed)
+        run_id = await self._launch(agent, session, given)
         task = names.task_id(start.request_id, session) if start.request_id else names.task_id(run_id)
         return Run(names.first_turn(task), partial(self._ended, agent, session, run_id))
 

@@ -4,12 +4,12 @@ An agent and its sub-agents share one ledger. All their work passes through it, 
 added in one place.
 """
 
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.report import CANCELLED, Ending, Halt, stopped
 from jingwei.core.runtime import Lost, Placement, Runtime
-from jingwei.core.work import Address, FindPool, Note, Opened, OutcomeT, Work
+from jingwei.core.work import Address, FindPool, Infer, Note, Opened, OutcomeT, Work
 
 _TRIES = 3
 
@@ -22,6 +22,8 @@ class Ledger:
         self.frames = dict(opened.frames)
         self.notes: list[Note] = []
         self.ending: Ending | None = None
+        self.first = opened.first
+        """An inference that was made as the Turn opened, until the loop asks for it."""
         self.asking = ""
         self.attempts = self.confirmed = self.corrections = self.repeats = 0
         self._charged = opened.spent
@@ -53,9 +55,11 @@ class Ledger:
 
     async def perform(self, work: Work[OutcomeT], placement: Placement) -> OutcomeT:
         riding = tuple(self.notes)
-        outcome = await self.runtime.perform(
-            work.model_copy(update={"notes": riding}) if riding else work, placement
-        )
+        if self.first and isinstance(work, Infer):
+            outcome, self.first = cast(OutcomeT, self.first), None
+        else:
+            work = work.model_copy(update={"notes": riding}) if riding else work
+            outcome = await self.runtime.perform(work, placement)
         if outcome.halt is None:  # else they ride again; writing one twice is harmless
             del self.notes[: len(riding)]
         if outcome.charge is not NOTHING:

@@ -15,7 +15,7 @@ from jingwei.core.reference import reference_agent
 from jingwei.core.report import CANCELLED, Ending, Halt, TurnReport, exhausted, stopped
 from jingwei.core.runtime import Placement, Runtime
 from jingwei.core.turn import Turn
-from jingwei.core.work import Address, Close, Frame, Note, Opened
+from jingwei.core.work import Address, Close, Frame, Infer, Note, Open, Opened
 
 AgentFunction = Callable[[Turn], Awaitable[Any]]
 
@@ -35,7 +35,7 @@ async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, 
     run = {
         "status": ending.status,
         "stop_reason": ending.stop_reason,
-        "attempts": ledger.attempts,
+        "attempts": ledger.attempts + bool(ledger.first),
         "confirmed_steps": ledger.confirmed,
         "corrections": ledger.corrections,
         "completion": ending.status == "completed" and ("verified" if ending.evidence else "unverified"),
@@ -54,6 +54,22 @@ async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, 
         ending = closed.halt  # Nothing that the journal did not take is reported as a success.
     unrecorded = (*(note.key for note in ledger.notes), f"{at.turn}/close")
     return report_of(at, ending, ledger.spent).model_copy(update={"unrecorded": unrecorded})
+
+
+def first_inference(work: Open, opened: Opened) -> Infer | None:
+    """What the reference agent will ask for first, if that may ride with the opening.
+
+    Only a Task that has just been opened rides. After any loss the loop asks for the same work
+    itself, and the journal knows what became of it.
+    """
+    ride, plan = work.ride, opened.plans.get(work.at.agent)
+    if not (ride and plan) or opened.since or opened.closed or ride.indexed != opened.indexed:
+        return None
+    allowance = opened.ceiling - Usage(active_seconds=ride.waited)
+    if plan.function or plan.model_pool or min(plan.model_timeout, allowance.active_seconds) > ride.seconds:
+        return None
+    at = work.at.model_copy(update={"journal": opened.journal})
+    return Infer(at=at, key=f"{names.task_of(at.turn)}/1", allowance=allowance)
 
 
 def report_of(at: Address, ending: Ending, usage: Usage, limits: Usage = NOTHING) -> TurnReport:

@@ -100,33 +100,6 @@ class Work(Frozen, Generic[OutcomeT]):
     notes: tuple[Note, ...] = ()
 
 
-class Opened(Outcome):
-    journal: str = ""
-    plans: dict[str, Plan] = {}
-    spent: Usage = NOTHING
-    ceiling: Usage = NOTHING
-    granted: Usage = NOTHING
-    frames: dict[str, Frame] = {}
-    indexed: bool = False
-    """The namespace has our search attributes."""
-    verdict: Ending | None = None
-    """The answer itself ends the Turn: a denial, an expiry or a cancel."""
-    refusal: tuple[str, str] | None = None
-    since: float | None = None
-    """When an earlier attempt or run opened this Turn. Its active time counts from then."""
-    adopted: bool = False
-    """Another answer had opened this Turn in the journal, and that is the one to run."""
-    closed: TurnReport | None = None
-
-
-class Open(Work[Opened]):
-    name = "open"
-    outcome = Opened
-    cause: Start | Answer
-    run_id: str = ""
-    started: float = 0
-
-
 class Inferred(Outcome):
     decision: CallTool | Final | AskUser | Mistake | HiddenTool | None = None
     state: str = ""
@@ -148,6 +121,47 @@ class Infer(Work[Inferred]):
     """A custom agent's own prompt. Without one, the model is asked for the next action."""
     output: JsonObject | None = None
     history: bool = True
+
+
+class Opened(Outcome):
+    journal: str = ""
+    plans: dict[str, Plan] = {}
+    spent: Usage = NOTHING
+    ceiling: Usage = NOTHING
+    granted: Usage = NOTHING
+    frames: dict[str, Frame] = {}
+    indexed: bool = False
+    """The namespace has our search attributes."""
+    verdict: Ending | None = None
+    """The answer itself ends the Turn: a denial, an expiry or a cancel."""
+    refusal: tuple[str, str] | None = None
+    since: float | None = None
+    """When an earlier attempt or run opened this Turn. Its active time counts from then."""
+    adopted: bool = False
+    """Another answer had opened this Turn in the journal, and that is the one to run."""
+    closed: TurnReport | None = None
+    first: Inferred | None = None
+    """The outcome of the Turn's first inference, if that rode along."""
+
+
+class Ride(Frozen):
+    """Leave to make a new Task's first inference in the activity that opens it."""
+
+    seconds: ClassVar[float] = 600
+    """The longest that it may take."""
+    waited: float
+    """Active seconds that the Turn has spent so far."""
+    indexed: bool
+    """The run has set its search attributes. If it has them still to set, they must not wait."""
+
+
+class Open(Work[Opened]):
+    name = "open"
+    outcome = Opened
+    cause: Start | Answer
+    run_id: str = ""
+    started: float = 0
+    ride: Ride | None = None
 
 
 class ToolResult(Frozen):

@@ -17,6 +17,11 @@ from jingwei.journal.sql import Sql
 
 VERSION = 1
 _SELECT = "SELECT seq, key, kind, turn, scope, at, charge, body FROM jingwei_records WHERE session = ?"
+_LAST = "SELECT coalesce(max(seq), 0) FROM jingwei_records WHERE session = ?"
+_INSERT = (
+    f"INSERT INTO jingwei_records VALUES (?, ({_LAST}) + 1, ?, ?, ?, ?, ?, ?, ?) "
+    "ON CONFLICT (session, key) DO NOTHING RETURNING seq"
+)
 _PAGE = 64
 
 NO_KEY = "The journal is encrypted, and JINGWEI_KEYS is not set. Set it to the key that the workers use."
@@ -52,7 +57,6 @@ class Head:
 class SessionLog:
     def __init__(self, sql: Sql, session: str, cipher: Cipher | None, *, lock: bool) -> None:
         self.sql, self.session, self._cipher = sql, session, cipher
-        self._last: int | None = None
         # Holding the Session's row puts its writers in one order, so a reader's cursor misses nothing.
         query = "SELECT agent, head, state, detail, mark, pins FROM jingwei_sessions WHERE id = ?"
         rows = sql(query + (sql.row_lock if lock else ""), session)
@@ -80,11 +84,7 @@ class SessionLog:
 
     @property
     def last(self) -> int:
-        if self._last is None:
-            self._last = self.sql("SELECT max(seq) FROM jingwei_records WHERE session = ?", self.session)[0][
-                0
-            ]
-        return self._last or 0
+        return int(self.sql(_LAST, self.session)[0][0])
 
     @property
     def origin(self) -> object:
@@ -106,14 +106,11 @@ class SessionLog:
             raise Halt(SUPERSEDED)
         data = to_json({"version": VERSION, **body})
         taken = self.sql(
-            "INSERT INTO jingwei_records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (session, key) DO NOTHING RETURNING seq",
-            *(self.session, self.last + 1, key, kind, turn, scope, time.time()),
+            _INSERT,
+            *(self.session, self.session, key, kind, turn, scope, time.time()),
             charge and charge.model_dump_json(exclude_defaults=True),
             self._cipher.seal(data) if self._cipher else data,
         )
-        if taken:
-            self._last = taken[0][0]
         return bool(taken)
 
     def get(self, key: str) -> Record | None:

@@ -66,6 +66,10 @@ class Gateway:
             return options | {"base_url": model.address.base}
         return options | {"provider": type(model.provider).__qualname__}
 
+    @property
+    def is_full(self) -> bool:
+        return self._scheduler.is_full
+
     def snapshot(self) -> Snapshot:
         return self._scheduler.snapshot()
 

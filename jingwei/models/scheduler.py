@@ -26,9 +26,13 @@ class Scheduler:
         self._slots = asyncio.Semaphore(concurrency)
         self._running = self._queued = 0
 
-    def check_room(self) -> None:
+    @property
+    def is_full(self) -> bool:
         busy = self._running + self._queued
-        if busy >= self._concurrency + self._queue or busy + self.recording >= self._max_in_flight:
+        return busy >= self._concurrency + self._queue or busy + self.recording >= self._max_in_flight
+
+    def check_room(self) -> None:
+        if self.is_full:
             message = "The model's queue is full. Try again later, or raise its concurrency or queue."
             raise ModelError("overloaded", message, transient=True)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 from typing import Any, Self
 from uuid import uuid4
@@ -14,16 +15,19 @@ from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError
 from temporalio.worker import Worker as Poller
 
+from jingwei.activities.dispatch import perform
 from jingwei.activities.services import Services, gather_agents, open_services
 from jingwei.client.client import Client
 from jingwei.client.temporal import TemporalTransport, unreachable
 from jingwei.core import names
 from jingwei.core.budget import Budget
 from jingwei.core.errors import ConfigError, JournalError
+from jingwei.core.work import Outcome, Work
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import is_duration
 from jingwei.journal.journal import PRESENCE_INTERVAL
-from jingwei.workers.bridge import GRACE_SECONDS, activities
+from jingwei.workers.bridge import activities
+from jingwei.workers.local import GRACE_SECONDS, LocalWork
 from jingwei.workflows.turn import TurnWorkflow
 from jingwei.workflows.wire import BACKLOG, SEARCH_ATTRIBUTES
 
@@ -52,6 +56,11 @@ class Pool:
 def pools_of(agent: Agent[Any]) -> set[str]:
     parts = (part for member in family(agent) for part in (member.model, *member.tools))
     return {part.pool for part in parts if not isinstance(part, Agent) and part.pool}
+
+
+async def _in_turn(slots: asyncio.Semaphore, services: Services, work: Work[Outcome]) -> Outcome:
+    async with slots:
+        return await perform(services, work)
 
 
 class Worker:
@@ -97,13 +106,16 @@ class Worker:
                 open_services(journal, self.agents, budget=self._budget, only_pools=only)
             )
             self.services.indexed = self.turns and await self._has_search_attributes()
-            pollers = self._pollers(self.services)
+            local = LocalWork(self.services)
+            pollers = self._pollers(self.services, local)
             self.queues = [poller.task_queue for poller in pollers if BACKLOG not in poller.task_queue]
             await journal.announce(self._id, self.queues)
             stack.push_async_callback(self._sign_out, asyncio.create_task(self._keep_present()))
             self._running = [asyncio.create_task(poller.run()) for poller in pollers]
             stack.push_async_callback(self._drain, pollers)
+            stack.callback(local.wind_down)
             await self._until_polling(pollers)
+            self._transport.indexed |= self.services.indexed
             for agent in self.agents if self.turns else ():
                 self._client.output_types[agent.name] = agent.output_type
                 self._transport.local_agents.append(agent.name)
@@ -130,21 +142,21 @@ class Worker:
             cause = str(error.__cause__ or error)[:300]
             raise unreachable(self._transport.temporal.service_client.config.target_host, cause)
 
-    def _pollers(self, services: Services) -> list[Poller]:
+    def _pollers(self, services: Services, local: LocalWork) -> list[Poller]:
         common: dict[str, Any] = {
             "build_id": f"jingwei-{version('jingwei-runtime')}",  # without one, every loaded module is hashed
             # After this, inference is handed to another worker. Tools are left to finish or time out.
             "graceful_shutdown_timeout": timedelta(seconds=GRACE_SECONDS),
             "max_heartbeat_throttle_interval": timedelta(seconds=2),
         }
-        temporal, pollers = self._transport.temporal, []
+        temporal, pollers, regular = self._transport.temporal, [], partial(perform, services)
         for agent in self.agents if self.turns else ():
             pollers.append(
                 Poller(
                     temporal,
                     task_queue=names.queue(agent.name),
                     workflows=[TurnWorkflow],
-                    activities=activities(services),
+                    activities=activities(regular, local.perform),
                     # This runs workflow code on the event loop, which saves two thread switches an activity.
                     # It also turns off the watch for code that blocks, so a custom agent keeps its thread.
                     debug_mode=not any(member.function for member in family(agent)),
@@ -162,7 +174,7 @@ class Worker:
                 Poller(
                     temporal,
                     task_queue=names.queue(agent.name, BACKLOG),
-                    activities=activities(services),
+                    activities=activities(regular),
                     # Enough to keep the model's queue full, so that newcomers line up behind the backlog.
                     max_concurrent_activities=agent.model.concurrency + agent.model.queue,
                     max_concurrent_activity_task_polls=2,
@@ -170,7 +182,7 @@ class Worker:
                 )
             )
         for name, pool in self.pools.items():
-            shared = activities(services, asyncio.Semaphore(pool.concurrency))
+            shared = activities(partial(_in_turn, asyncio.Semaphore(pool.concurrency), services))
             pollers += [
                 Poller(
                     temporal,

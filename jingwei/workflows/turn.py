@@ -20,8 +20,8 @@ from jingwei.core.errors import JingweiError, Refused
 from jingwei.core.ledger import insist
 from jingwei.core.lifecycle import report_of, run_turn
 from jingwei.core.report import CANCELLED, Ending, Pending, TurnReport, stopped
-from jingwei.core.runtime import Placement
-from jingwei.core.work import Address, Open, Opened, Record
+from jingwei.core.runtime import Lost, Placement
+from jingwei.core.work import Address, Open, Opened, Record, Ride
 from jingwei.workflows import wire
 from jingwei.workflows.door import Admitted, Door
 from jingwei.workflows.runtime import TemporalRuntime
@@ -103,7 +103,7 @@ class TurnWorkflow:
         if given.report or given.answer:
             at, opened, began = await self._park()
         else:
-            opened = await self._open(at, given.start)
+            opened = await self._begin(at, began)
         self._door.pending = None
         if opened.halt or opened.refusal:
             ending = opened.halt or stopped("invalid_input", opened.refusal[1] if opened.refusal else "")
@@ -111,15 +111,23 @@ class TurnWorkflow:
 
         self._indexed = opened.indexed
         self._input = given.model_copy(update={"journal": opened.journal})
-        self._index(
-            wire.AGENT.value_set(self._agent), wire.TASK.value_set(names.task_of(at.turn)), state="running"
-        )
+        if given.report or given.answer or not given.indexed:
+            self._index_running(at)
         report = opened.closed or await run_turn(self._runtime, at, opened, began, given.message)
         early = None
         while self._door.early or self._door.refusals:
             early = self._door.take_early(None if early else report.pending) or early
             await self._record_refusals(at)
         return report, early
+
+    async def _begin(self, at: Address, began: float) -> Opened:
+        self._index_running(at)
+        if not self._runtime.cancelled:
+            ride = Ride(waited=round(max(self._runtime.now() - began, 0), 3), indexed=self._indexed)
+            placement = Placement("open the Turn, and begin", ride.seconds, cancellable=True)
+            with suppress(Lost):
+                return await self._runtime.perform(self._opening(at, self._input.start, ride), placement)
+        return await self._open(at, self._input.start)
 
     async def _park(self) -> tuple[Address, Opened, float]:
         door, runtime = self._door, self._runtime
@@ -170,10 +178,13 @@ class TurnWorkflow:
                 )
 
     async def _open(self, at: Address, cause: Start | Answer) -> Opened:
-        started = self._info.workflow_start_time.timestamp()
-        work = Open(at=at, cause=cause, run_id=self._info.run_id, started=started)
         # A local activity would start before history has committed the answer's admission.
-        return await insist(self._runtime, work, Placement("open the Turn", local=self._input.report is None))
+        placement = Placement("open the Turn", local=self._input.report is None)
+        return await insist(self._runtime, self._opening(at, cause), placement)
+
+    def _opening(self, at: Address, cause: Start | Answer, ride: Ride | None = None) -> Open:
+        started = self._info.workflow_start_time.timestamp()
+        return Open(at=at, cause=cause, run_id=self._info.run_id, started=started, ride=ride)
 
     async def _record_refusals(self, at: Address) -> None:
         notes, self._door.refusals = tuple(self._door.refusals), []
@@ -184,6 +195,10 @@ class TurnWorkflow:
         return Address(
             journal=self._input.journal, session=self._info.workflow_id, turn=turn, agent=self._agent
         )
+
+    def _index_running(self, at: Address) -> None:
+        task = wire.TASK.value_set(names.task_of(at.turn))
+        self._index(wire.AGENT.value_set(self._agent), task, state="running")
 
     def _index(self, *updates: Any, state: str) -> None:
         if self._indexed:

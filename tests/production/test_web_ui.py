@@ -63,7 +63,7 @@ async def test_an_operator_finds_a_waiting_run_reads_its_steps_and_answers_it(cl
     await page.get_by_role("button", name="First Execution").get_by_role("link").click()
     await page.get_by_role("tab", name="Event History").click()
     await page.get_by_text("Compact").click()
-    for step in ("step 1: model", "step 1: find_order", "step 2: model", "step 2: refund"):
+    for step in ("open the Turn", "step 1: find_order", "step 2: model", "step 2: refund"):
         await expect(page.get_by_text(step).first).to_be_visible()
     if path := os.environ.get("SCREENSHOT"):
         await page.screenshot(path=path)
@@ -108,7 +108,7 @@ async def test_what_the_ui_shows_outside_payloads_holds_no_text(client, serve, s
     await look()
 
     steps = summaries(await histories(client.transport.temporal, name))
-    assert {"step 1: model", "step 1: find_order", "step 4: refund"} <= set(steps)
+    assert {"step 2: model", "step 1: find_order", "step 4: refund"} <= set(steps)
     assert "canary" not in repr([shown, steps])
     query = f"JingweiAgent='{name}' AND JingweiTask='{held.task_id}' AND JingweiState='stopped'"
     await until(lambda: listed(client, f"{query} AND JingweiStopReason='model_error'"))
