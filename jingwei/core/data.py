@@ -14,6 +14,8 @@ KIB = 1024
 MIB = 1024 * KIB
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+_SORTED = json.JSONEncoder(sort_keys=True)
 
 
 class Frozen(BaseModel):
@@ -24,12 +26,12 @@ class Frozen(BaseModel):
 
 def dumps(value: Json) -> str:
     """Compact JSON that keeps key order and does not escape non-ASCII text."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return _COMPACT.encode(value)
 
 
 def digest(*values: Json) -> str:
     """A fingerprint of JSON values that ignores key order."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_SORTED.encode(values).encode()).hexdigest()[:32]
 
 
 def well_formed(text: str) -> str:

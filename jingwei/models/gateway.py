@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Self
 
 from jingwei.core.data import JsonObject
@@ -54,7 +55,7 @@ class Gateway:
         if self._adapter:
             await self._adapter.http.aclose()
 
-    @property
+    @cached_property
     def options(self) -> JsonObject:
         """The settings that shape each call, for the record. It holds no secrets."""
         model = self.model
