@@ -14,11 +14,12 @@ from .sides import SIDES
 from .tables import GROUPS, tables
 
 BOTH = ("jingwei", "pydantic-ai")
-LEVERS = ("no-schema", "sorted-keys", "one-shape", "one-shape-no-hint", "tools-as-json", "no-action-prompt")
+LEVERS = ("no-schema", "sorted-keys", "one-shape", "one-shape-no-hint", "names-only", "no-action-prompt")
 CALLS = ("simple_python", "multiple")
 PLAN = (
     Run("135M", BOTH, bfcl.SETS, 34, "object"),
-    Run("1.7B", BOTH, bfcl.SETS, 14),
+    Run("1.7B", BOTH, bfcl.SETS, 20),
+    Run("1.7B", ("no-reminder",), ("irrelevance",), 20),
     Run("135M", (*LEVERS, "no-example", "pydantic-ai-structured"), CALLS, 10, "object"),
     Run("135M", (*BOTH, "no-stable-prefix"), ("multi_step",), 20, "object"),
     Run("1.7B", BOTH, ("multi_step",), 20),

@@ -1,14 +1,13 @@
 """Who is measured: the two runtimes, and Jingwei with each lever taken away by a patch."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
-from jingwei.core.generation import JsonSchema, Text
+from jingwei.core.generation import JsonSchema, Text, ToolDefinition
 from jingwei.core.protocol import prompt
-from jingwei.core.protocol.signatures import spaced
 
 from . import ours, peer
 from .cases import Attempt, Case
@@ -45,6 +44,11 @@ def _sorted_keys(*arguments: Any) -> JsonSchema:
     return JsonSchema(definition={"anyOf": ordered})
 
 
+def _names_only(tools: Sequence[ToolDefinition]) -> str:
+    calls = (f"{tool.name}({', '.join(tool.parameters.get('properties', ()))})" for tool in tools)
+    return f"You have these tools: {', '.join(calls)}"
+
+
 SIDES = {
     "jingwei": Side(),
     "pydantic-ai": Side(peer.with_tools),
@@ -53,9 +57,10 @@ SIDES = {
     "one-shape": Side(patches={"prompt._action_union": _one_shape}),
     "one-shape-no-hint": Side(patches={"prompt._action_union": _one_shape, "wording.hint": lambda *_: ""}),
     "sorted-keys": Side(patches={"prompt._action_union": _sorted_keys}),
-    "tools-as-json": Side(patches={"wording.describe_tool": lambda tool: spaced(tool.model_dump())}),
+    "names-only": Side(patches={"wording._listing": _names_only}),
     "no-action-prompt": Side(patches={"wording._action_rules": lambda *_: ""}),
     "no-example": Side(patches={"wording._EXAMPLE": ""}),
+    "no-reminder": Side(patches={"wording.REMINDER": ""}),
     # What a prompt whose start changes at every step costs: the server can reuse none of it.
     "no-stable-prefix": Side(options={"cache_prompt": False}),
 }

@@ -111,7 +111,7 @@ class _Attempt:
     async def _build(self, groups: list[Group]) -> _Built:
         work, kit, model = self.work, self.kit, self.kit.agent.model
         assert self.cache.opened is not None
-        said = groups[-1].entries[0].item if groups else None
+        said, last = (groups[-1].entries[0].item, groups[-1].entries[-1].item) if groups else (None, None)
         context = StepContext(
             **identities(work.at),
             message=said.text if isinstance(said, Said) else "",
@@ -126,7 +126,7 @@ class _Attempt:
             )
         request, report = await fit(
             groups if work.history else [],
-            lambda messages: offer.prefix.request(messages, work.prompt, work.hint),
+            lambda messages: offer.prefix.request(messages, last, work.prompt, work.hint),
             kit.count,
             window=await kit.gateway.window(),
             reserve=model.max_output_tokens,

@@ -95,6 +95,7 @@ class Kit:
             system=Message(role="system", content=prompt.system) if prompt.system else None,
             constraint=prompt.constraint,
             max_tokens=agent.model.max_output_tokens,
+            reminder=prompt.reminder,
         )
         return Offer(prefix, prompt, names)
 

@@ -2,10 +2,10 @@
 
 from pydantic import Field, ValidationError
 
-from jingwei.core.actions import TEXT_LIMIT, ActionProtocol, Final, Mistake
+from jingwei.core.actions import TEXT_LIMIT, ActionProtocol, Exchange, Final, Mistake, Said
 from jingwei.core.data import Frozen, JsonObject, dumps
 from jingwei.core.generation import Constraint, JsonSchema, Message, Request, Response, Text
-from jingwei.core.protocol import with_hint
+from jingwei.core.protocol import with_hint, with_remark
 from jingwei.core.schema import compile_schema
 from jingwei.core.strict_json import loads
 
@@ -17,9 +17,19 @@ class Prefix(Frozen):
     system: Message | None
     constraint: Constraint = Field(repr=False)
     max_tokens: int
+    reminder: str = ""
 
-    def request(self, conversation: tuple[Message, ...], prompt: str | None, hint: Mistake | None) -> Request:
+    def request(
+        self,
+        conversation: tuple[Message, ...],
+        last: Said | Exchange | None,
+        prompt: str | None,
+        hint: Mistake | None,
+    ) -> Request:
+        """`last` is what the conversation ends with."""
         messages = (self.system, *conversation) if self.system else conversation
+        if self.reminder and isinstance(last, Said) and last.role == "request":
+            messages = with_remark(messages, self.reminder)
         if prompt is not None:
             advice = f"\n\nYour last answer was not usable ({hint.detail}). Answer again." if hint else ""
             messages = (*messages, Message(role="user", content=prompt + advice))

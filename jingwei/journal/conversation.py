@@ -89,5 +89,7 @@ def rebuild(log: SessionLog, request: Record) -> Request:
     ]
     low, high = built.shrunk or (0, 0)
     parts = (entry.shrunk if low <= entry.seq <= high else entry.messages for entry in entries)
-    hint = request.body["hint"]
-    return prefix.request(tuple(chain.from_iterable(parts)), request.body["prompt"], hint and Mistake(**hint))
+    hint, last = request.body["hint"], entries[-1].item if entries else None
+    return prefix.request(
+        tuple(chain.from_iterable(parts)), last, request.body["prompt"], hint and Mistake(**hint)
+    )

@@ -1,9 +1,10 @@
+import json
+
 import pytest
 from pydantic import BaseModel, Field
 
 from jingwei.core.generation import ToolDefinition
 from jingwei.core.protocol import RESERVED, build_prompt
-from jingwei.core.protocol.signatures import describe_tool
 from jingwei.core.schema import compile_schema
 
 
@@ -23,13 +24,10 @@ PING = ToolDefinition(name="ping", parameters={"type": "object", "additionalProp
 
 
 def test_a_tool_is_described_with_its_types_limits_and_notes():
-    assert describe_tool(FILE).splitlines() == [
-        "- file(folder: Folder, copies?: integer (minimum 1) = 1, note?: string | null): File it.",
-        "  copies: How many.",
-        "  Folder = {title: string, children?: array of Folder = []}",
-        "  Folder.title: What it is called.",
+    listing = build_prompt("json", "", [FILE], None).system.partition("<tools>")[2].removesuffix("</tools>")
+    assert json.loads(listing) == [
+        {"name": "file", "description": "File it.", "parameters": Filing.model_json_schema()}
     ]
-    assert describe_tool(PING) == "- ping()"
 
 
 def test_the_json_constraint_ties_arguments_to_the_name_and_keeps_references_working():
@@ -62,7 +60,7 @@ def test_native_tools_gain_only_the_control_tools_that_apply(output, choice, con
 
 def test_a_change_of_tools_leaves_the_start_of_the_prompt_alone():
     fewer, more = (build_prompt("json", "Be kind.", tools, None).system for tools in ([FILE], [FILE, PING]))
-    assert fewer.startswith("Be kind.") and more.startswith(fewer)
+    assert fewer.startswith("Be kind.") and more.startswith(fewer.removesuffix("]</tools>"))
 
 
 def test_an_agent_without_tools_is_not_told_to_call_one():

@@ -8,6 +8,7 @@ import pytest
 
 from jingwei import Budget, Rejected, read_result
 from jingwei.core.generation import TokenCount
+from jingwei.core.protocol.wording import REMINDER
 from jingwei.testing import answer, ask, call, fail
 
 LOOK = call("look")
@@ -62,7 +63,7 @@ async def test_a_turn_that_did_not_complete_keeps_its_message_and_exchanges_and_
     for message in ("failed", "rejected", "denied", "cancelled", "completed", "last"):
         if (turn := await rig.run(f"<{message}>")).pending:
             await (rig.client.deny(turn) if message == "denied" else rig.client.cancel(rig.name))
-    assert re.findall(r"<\w+>|look 1|False claim|Which\?|Fine", rig.prompt()) == [
+    assert re.findall(r"<(?!tools)\w+>|look 1|False claim|Which\?|Fine", rig.prompt()) == [
         *(
             "<failed>",
             "look 1",
@@ -243,3 +244,12 @@ async def test_a_reference_is_read_only_in_time_and_through_a_granted_tool(rig, 
     await rig.serve(*steps, tools=[*tools, rig.tool("slow")], reference_ttl=0.001)
     turn = await rig.run()
     assert (turn.stop_reason, rig.counts(turn)) == (ending, (3, 2, 0))
+
+
+async def test_json_actions_follow_a_request_with_a_reminder_until_it_has_been_acted_on(rig):
+    rig.protocol = "json"
+    await rig.serve(call("look"), "Done")
+    await rig.run("Go")
+    assert rig.model.requests[0]["messages"][-1]["content"] == f"Go\n\n{REMINDER}"
+    assert REMINDER not in rig.prompt(1)
+    await assert_rebuilt(rig)

@@ -4,7 +4,7 @@ from jingwei.core.actions import ActionProtocol, Exchange, Mistake, Said
 from jingwei.core.data import digest, dumps
 from jingwei.core.generation import Message, ToolCall
 from jingwei.core.protocol import wording
-from jingwei.core.protocol.signatures import spaced
+from jingwei.core.protocol.wording import spaced
 
 
 def render(protocol: ActionProtocol, item: Said | Exchange, shrunk: bool = False) -> tuple[Message, ...]:
@@ -30,12 +30,15 @@ def render(protocol: ActionProtocol, item: Said | Exchange, shrunk: bool = False
 def with_hint(
     protocol: ActionProtocol, messages: tuple[Message, ...], mistake: Mistake
 ) -> tuple[Message, ...]:
-    """Put the hint last, where it costs a server only its own tokens."""
-    hint = wording.hint(protocol, mistake)
+    return with_remark(messages, wording.hint(protocol, mistake))
+
+
+def with_remark(messages: tuple[Message, ...], remark: str) -> tuple[Message, ...]:
+    """Put it last, where it costs a server only its own tokens."""
     if messages and messages[-1].role == "user":
         # Some templates refuse two user messages in a row.
-        return (*messages[:-1], Message(role="user", content=f"{messages[-1].content}\n\n{hint}"))
-    return (*messages, Message(role="user", content=hint))
+        return (*messages[:-1], Message(role="user", content=f"{messages[-1].content}\n\n{remark}"))
+    return (*messages, Message(role="user", content=remark))
 
 
 def _said(protocol: ActionProtocol, said: Said) -> Message:

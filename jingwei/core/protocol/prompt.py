@@ -27,6 +27,8 @@ class Prompt:
     output: Schema | None = field(repr=False)
     wrapped: bool = False
     """Native arguments must be an object, so any other typed answer travels as `{"output": ...}`."""
+    reminder: str = ""
+    """Follows the user's message, until the model has acted on it."""
 
 
 def build_prompt(
@@ -37,7 +39,8 @@ def build_prompt(
     typed = None if output is None else compile_schema(output)
     if protocol == "json":
         system = wording.json_system(instructions, tools, output)
-        return Prompt(protocol, system, _action_union(tools, output), arguments, typed)
+        reminder = wording.REMINDER if tools and output is None else ""
+        return Prompt(protocol, system, _action_union(tools, output), arguments, typed, reminder=reminder)
     wrapped = output is not None and output.get("type") != "object"
     system = wording.native_system(instructions, typed=output is not None)
     return Prompt(protocol, system, _native_tools(tools, output, wrapped), arguments, typed, wrapped)
