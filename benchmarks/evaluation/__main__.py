@@ -18,7 +18,7 @@ LEVERS = ("no-schema", "sorted-keys", "one-shape", "one-shape-no-hint", "names-o
 CALLS = ("simple_python", "multiple")
 PLAN = (
     Run("135M", BOTH, bfcl.SETS, 34, "object"),
-    Run("1.7B", BOTH, bfcl.SETS, 20),
+    Run("1.7B", (*BOTH, "jingwei-native"), bfcl.SETS, 20),
     Run("1.7B", ("no-reminder",), ("irrelevance",), 20),
     Run("135M", (*LEVERS, "no-example", "pydantic-ai-structured"), CALLS, 10, "object"),
     Run("135M", (*BOTH, "no-stable-prefix"), ("multi_step",), 20, "object"),

@@ -1,4 +1,4 @@
-"""Jingwei through its public API, with the llama.cpp preset and so with JSON actions."""
+"""Jingwei through its public API, on the llama.cpp preset: JSON actions, unless told otherwise."""
 
 from jingwei import Agent, Model, Tool
 from jingwei.testing import local
@@ -7,7 +7,7 @@ from scripts.real_model.serve import NAME, WINDOW
 from .cases import INSTRUCTIONS, MAX_CORRECTIONS, MAX_STEPS, MAX_TOKENS, Attempt, Case
 
 
-async def attempt(case: Case, base_url: str, options: dict[str, object]) -> Attempt:
+async def attempt(case: Case, base_url: str, options: dict[str, object], **declared: object) -> Attempt:
     result = Attempt()
     model = Model.llamacpp(
         NAME,
@@ -16,6 +16,7 @@ async def attempt(case: Case, base_url: str, options: dict[str, object]) -> Atte
         max_output_tokens=MAX_TOKENS,
         temperature=0,
         options=options,
+        **declared,
     )
     agent = Agent(
         "evaluated",

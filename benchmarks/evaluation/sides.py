@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -51,6 +52,7 @@ def _names_only(tools: Sequence[ToolDefinition]) -> str:
 
 SIDES = {
     "jingwei": Side(),
+    "jingwei-native": Side(partial(ours.attempt, native_tools=True)),
     "pydantic-ai": Side(peer.with_tools),
     "pydantic-ai-structured": Side(peer.with_structured_output),
     "no-schema": Side(patches={"prompt._action_union": lambda *_: Text()}),

@@ -9,7 +9,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
-RUNTIMES = ("jingwei", "pydantic-ai", "pydantic-ai-structured")
+RUNTIMES = ("jingwei", "jingwei-native", "pydantic-ai", "pydantic-ai-structured")
 GROUPS = ("simple_python", "multiple", "irrelevance", "multi_step")
 _Z = 1.96
 
