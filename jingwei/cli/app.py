@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from jingwei.cli import garbage
 from jingwei.core.errors import ConfigError, JingweiError
 from jingwei.host.agent import Agent
 
@@ -17,6 +18,7 @@ _NESTED_LOOP = "asyncio.run() cannot be called"
 
 
 def load_agents(app: str) -> list[Agent[Any]]:
+    garbage.resume()
     path = Path(app).expanduser()
     dotted = app.rstrip("/\\")
     is_module = all(part.isidentifier() for part in dotted.split(".")) and path.suffix.lower() != ".py"

@@ -1,7 +1,5 @@
 """What every command shares: `--json`, an event loop, errors as sentences, and the exit status."""
 
-import atexit
-import gc
 import io
 import sys
 from collections.abc import Callable, Coroutine
@@ -11,11 +9,10 @@ from typing import Any
 
 import click
 
+from jingwei.cli import garbage
 from jingwei.core.errors import ConfigError, JingweiError, Refused, SessionWaiting
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def command(name: str) -> Callable[[Body], click.Command]:
@@ -34,9 +31,7 @@ def command(name: str) -> Callable[[Body], click.Command]:
 
 
 def _execute(body: Body, as_json: bool, options: dict[str, Any]) -> int:
-    # A command is mostly imports, whose objects last until it ends. Searching them for garbage is wasted.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    garbage.postpone()
 
     import asyncio
 

@@ -2,6 +2,8 @@ import json
 import shlex
 import shutil
 import signal
+import subprocess
+import sys
 import socket
 
 import httpx
@@ -42,6 +44,13 @@ def test_one_command_runs_an_app_and_another_answers_it(project):
     status, out, err = project.spawn(*shlex.split(approve)[1:], "--json")
     assert (status, json.loads(out)["text"]) == (0, 'Done: "paid 5"')
     assert "a tool's own output" in err
+
+
+def test_an_app_runs_with_the_usual_garbage_collection(project, tmp_path):
+    with (tmp_path / "app.py").open("a") as app:
+        app.write('\nimport gc\nprint("collects at", gc.get_threshold())\n')
+    usual = subprocess.check_output([sys.executable, "-c", "import gc; print(gc.get_threshold())"], text=True)
+    assert f"collects at {usual}" in project.spawn("run", "desk", "refund 5", "--app", "app.py")[2]
 
 
 def test_a_pool_worker_takes_its_calls_and_serves_health_with_json_logs(cli, desk):
