@@ -38,6 +38,12 @@ class Ledger:
         self.ending = self.ending or ending
         raise Halt(self.ending)
 
+    def finish(self, ending: Ending) -> None:
+        self.ending = ending
+        if self.first:  # The Turn was cancelled before the loop could ask for it.
+            self.attempts += 1
+            self._charged += self.first.charge
+
     def proceed(self) -> None:
         """Raise unless new work may begin."""
         if self.ending:

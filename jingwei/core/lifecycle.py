@@ -30,12 +30,12 @@ async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, 
     ending = opened.verdict or await _run_agent(ledger, at, opened.ceiling, message)
     if runtime.cancelled and ending.status == "waiting":
         ending = CANCELLED
-    ledger.ending = ending
+    ledger.finish(ending)
 
     run = {
         "status": ending.status,
         "stop_reason": ending.stop_reason,
-        "attempts": ledger.attempts + bool(ledger.first),
+        "attempts": ledger.attempts,
         "confirmed_steps": ledger.confirmed,
         "corrections": ledger.corrections,
         "completion": ending.status == "completed" and ("verified" if ending.evidence else "unverified"),
@@ -56,7 +56,7 @@ async def run_turn(runtime: Runtime, at: Address, opened: Opened, began: float, 
     return report_of(at, ending, ledger.spent).model_copy(update={"unrecorded": unrecorded})
 
 
-def first_inference(work: Open, opened: Opened) -> Infer | None:
+def first_inference(work: Open, opened: Opened, opening_seconds: float) -> Infer | None:
     """What the reference agent will ask for first, if that may ride with the opening.
 
     Only a Task that has just been opened rides. After any loss the loop asks for the same work
@@ -65,7 +65,7 @@ def first_inference(work: Open, opened: Opened) -> Infer | None:
     ride, plan = work.ride, opened.plans.get(work.at.agent)
     if not (ride and plan) or opened.since or opened.closed or ride.indexed != opened.indexed:
         return None
-    allowance = opened.ceiling - Usage(active_seconds=ride.waited)
+    allowance = opened.ceiling - Usage(active_seconds=ride.waited + opening_seconds)
     if plan.function or plan.model_pool or min(plan.model_timeout, allowance.active_seconds) > ride.seconds:
         return None
     at = work.at.model_copy(update={"journal": opened.journal})

@@ -1,6 +1,7 @@
 """Work that runs inside a workflow task, where Temporal neither queues inference nor ends it at shutdown."""
 
 import asyncio
+import time
 from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -44,8 +45,9 @@ class LocalWork:
 
     async def _open(self, work: Open) -> Opened:
         """Open a Turn, and save it an activity by making its first inference too, where that can be."""
+        began = time.monotonic()
         opened = await perform(self._services, work)
-        first = first_inference(work, opened)
+        first = first_inference(work, opened, time.monotonic() - began)
         if first is None or not self._has_room(work.at.agent):
             return opened
         return opened.model_copy(update={"first": await self._infer(first)})

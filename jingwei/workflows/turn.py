@@ -56,7 +56,7 @@ class TurnWorkflow:
 
     @workflow.run
     async def run(self, raw: RawValue = _NO_INPUT) -> RawValue:
-        if self._input.cancel:
+        if self._input.cancel or workflow.cancellation_reason() is not None:
             self._runtime.cancel()
         turn = asyncio.ensure_future(self._turn())
         while not turn.done():
@@ -109,9 +109,9 @@ class TurnWorkflow:
             ending = opened.halt or stopped("invalid_input", opened.refusal[1] if opened.refusal else "")
             return report_of(at, ending, given.report.usage if given.report else NOTHING), None
 
-        self._indexed = opened.indexed
         self._input = given.model_copy(update={"journal": opened.journal})
-        if given.report or given.answer or not given.indexed:
+        if given.report or given.answer or not given.indexed:  # else `_begin` has done this
+            self._indexed = opened.indexed
             self._index_running(at)
         report = opened.closed or await run_turn(self._runtime, at, opened, began, given.message)
         early = None
