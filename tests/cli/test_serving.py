@@ -2,9 +2,9 @@ import json
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import socket
 
 import httpx
 import psutil
