@@ -5,7 +5,7 @@ from pydantic import Field, ValidationError
 from jingwei.core.actions import TEXT_LIMIT, ActionProtocol, Exchange, Final, Mistake, Said
 from jingwei.core.data import Frozen, JsonObject, dumps
 from jingwei.core.generation import Constraint, JsonSchema, Message, Request, Response, Text
-from jingwei.core.protocol import with_hint, with_remark
+from jingwei.core.protocol import with_remark, wording
 from jingwei.core.schema import compile_schema
 from jingwei.core.strict_json import loads
 
@@ -34,7 +34,7 @@ class Prefix(Frozen):
             advice = f"\n\nYour last answer was not usable ({hint.detail}). Answer again." if hint else ""
             messages = (*messages, Message(role="user", content=prompt + advice))
         elif hint:
-            messages = with_hint(self.protocol, messages, hint)
+            messages = with_remark(messages, wording.hint(self.protocol, hint))
         return Request.model_construct(
             messages=messages, constraint=self.constraint, max_tokens=self.max_tokens
         )

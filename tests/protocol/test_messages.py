@@ -5,7 +5,7 @@ import pytest
 
 from jingwei.core.actions import AskUser, CallTool, Exchange, Final, Mistake, Said
 from jingwei.core.generation import Message, Response, ToolDefinition
-from jingwei.core.protocol import build_prompt, read_action, render, with_hint
+from jingwei.core.protocol import build_prompt, read_action, render, with_remark, wording
 
 both = pytest.mark.parametrize("protocol", ["native", "json"])
 MISTAKE = Mistake(category="bad_arguments", detail="cents must be integer")
@@ -75,7 +75,7 @@ def test_a_long_result_shows_its_preview_and_a_shrunk_one_only_its_reference(pro
 @pytest.mark.parametrize("last", [Said(role="request", text="Refund it"), exchange()])
 def test_a_hint_only_adds_to_the_end_of_the_prompt(protocol, last):
     before = (Message(role="system", content="Help."), *render(protocol, last))
-    after = with_hint(protocol, before, MISTAKE)
+    after = with_remark(before, wording.hint(protocol, MISTAKE))
     assert all(new is old for new, old in zip(after, before[:-1], strict=False))
     assert after[len(before) - 1].content.startswith(before[-1].content)
     assert after[-1].role == "user" != after[-2].role

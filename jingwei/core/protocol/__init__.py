@@ -1,17 +1,8 @@
 """How an agent talks to a model: the prompt that goes out, and the action that comes back."""
 
 from jingwei.core.protocol.answer_text import AnswerText
-from jingwei.core.protocol.messages import render, with_hint, with_remark
+from jingwei.core.protocol.messages import render, with_remark
 from jingwei.core.protocol.prompt import RESERVED, Prompt, build_prompt
 from jingwei.core.protocol.reading import read_action
 
-__all__ = [
-    "RESERVED",
-    "AnswerText",
-    "Prompt",
-    "build_prompt",
-    "read_action",
-    "render",
-    "with_hint",
-    "with_remark",
-]
+__all__ = ["RESERVED", "AnswerText", "Prompt", "build_prompt", "read_action", "render", "with_remark"]

@@ -1,6 +1,6 @@
 """The conversation as messages. Each item renders alone, so a server can reuse what it has read."""
 
-from jingwei.core.actions import ActionProtocol, Exchange, Mistake, Said
+from jingwei.core.actions import ActionProtocol, Exchange, Said
 from jingwei.core.data import digest, dumps
 from jingwei.core.generation import Message, ToolCall
 from jingwei.core.protocol import wording
@@ -25,12 +25,6 @@ def render(protocol: ActionProtocol, item: Said | Exchange, shrunk: bool = False
         Message(role="assistant", tool_calls=(call,), provider_fields=item.message_fields),
         Message(role="tool", content=result, call_id=call_id),
     )
-
-
-def with_hint(
-    protocol: ActionProtocol, messages: tuple[Message, ...], mistake: Mistake
-) -> tuple[Message, ...]:
-    return with_remark(messages, wording.hint(protocol, mistake))
 
 
 def with_remark(messages: tuple[Message, ...], remark: str) -> tuple[Message, ...]:
