@@ -20,6 +20,7 @@ _HOMES = {
         "SessionWaiting",
         "Unavailable",
     ),
+    "core.images": ("Image",),
     "core.report": ("Pending", "TurnReport"),
     "core.turn": ("Turn",),
     "host.agent": ("Agent", "read_result"),
@@ -27,6 +28,7 @@ _HOMES = {
     "host.mcp": ("MCPServer",),
     "host.tools": ("Tool", "ToolContext", "tool"),
     "models.model": ("Model",),
+    "models.prices": ("Prices",),
     "workers.embedded": ("embedded",),
     "workers.worker": ("Pool", "Worker"),
 }
@@ -39,6 +41,7 @@ __all__ = [
     "ConfigError",
     "Event",
     "Executed",
+    "Image",
     "JingweiError",
     "MCPServer",
     "Model",
@@ -47,6 +50,7 @@ __all__ = [
     "OutcomeUnknown",
     "Pending",
     "Pool",
+    "Prices",
     "Refused",
     "Rejected",
     "SessionBusy",
@@ -83,6 +87,7 @@ if TYPE_CHECKING:
         SessionWaiting,
         Unavailable,
     )
+    from jingwei.core.images import Image
     from jingwei.core.report import Pending, TurnReport
     from jingwei.core.turn import Turn
     from jingwei.host.agent import Agent, read_result
@@ -90,6 +95,7 @@ if TYPE_CHECKING:
     from jingwei.host.mcp import MCPServer
     from jingwei.host.tools import Tool, ToolContext, tool
     from jingwei.models.model import Model
+    from jingwei.models.prices import Prices
     from jingwei.workers.embedded import embedded
     from jingwei.workers.worker import Pool, Worker
 else:

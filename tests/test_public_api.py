@@ -14,9 +14,10 @@ from jingwei.core.report import StopReason
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = """
-    Agent Budget Claim Client ConfigError Event Executed JingweiError MCPServer Model NoWorker NotExecuted
-    OutcomeUnknown Pending Pool Refused Rejected SessionBusy SessionWaiting StepContext Tool ToolContext Turn
-    TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool
+    Agent Budget Claim Client ConfigError Event Executed Image JingweiError MCPServer Model
+    NoWorker NotExecuted
+    OutcomeUnknown Pending Pool Prices Refused Rejected SessionBusy SessionWaiting StepContext Tool
+    ToolContext Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool
 """
 TESTING = "Reply ScriptedModel answer ask call fail kill_worker_in last_result local raw"
 

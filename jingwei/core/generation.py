@@ -6,6 +6,7 @@ from pydantic import Field
 
 from jingwei.core.data import Frozen, JsonObject
 from jingwei.core.errors import JingweiError
+from jingwei.core.images import Image
 
 
 class ToolCall(Frozen):
@@ -32,6 +33,19 @@ class Message(Frozen):
     call_id: str | None = None
     provider_fields: JsonObject = Field(default={}, repr=False)
     """What the provider wants sent back with this message, such as reasoning or a signature."""
+    images: tuple[Image, ...] = ()
+    """Only on a user's or a tool's message."""
+    reasoning: str | None = Field(default=None, repr=False)
+    """What the model thought before an assistant message. It is sent back only to a server that wants it."""
+    model: str | None = None
+    """The model that wrote an assistant message. No other is sent its reasoning or provider fields."""
+
+    def for_model(self, name: str) -> "Message":
+        """This message without what only its own writer can read, if `name` is another model's."""
+        if self.model is None or self.model == name:
+            return self
+        calls = tuple(call.model_copy(update={"provider_fields": {}}) for call in self.tool_calls)
+        return self.model_copy(update={"provider_fields": {}, "reasoning": None, "tool_calls": calls})
 
 
 class ToolDefinition(Frozen):
@@ -49,6 +63,8 @@ class NativeTools(Frozen):
     tools: tuple[ToolDefinition, ...]
     choice: Literal["auto", "required", "named"] = "auto"
     named: str | None = None
+    parallel: bool = False
+    """Whether several calls in one response are wanted."""
 
 
 class JsonSchema(Frozen):
@@ -64,6 +80,8 @@ class Request(Frozen):
     messages: tuple[Message, ...]
     constraint: Constraint = Text()
     max_tokens: int | None = None
+    logprobs: bool = False
+    """Ask how likely each token was. It has no effect unless the model declares `logprobs`."""
 
 
 class TokenUsage(Frozen):
@@ -72,6 +90,19 @@ class TokenUsage(Frozen):
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that the server read from its cache."""
+    reasoning_tokens: int | None = None
+    """The part of `output_tokens` that was reasoning."""
+
+
+class TokenChoice(Frozen):
+    """A token that the model wrote or considered, and the natural logarithm of its probability."""
+
+    token: str = Field(repr=False)
+    logprob: float
+    top: tuple["TokenChoice", ...] = ()
+    """The likeliest tokens in this place, from before any grammar. They may or may not include this one."""
 
 
 class Response(Frozen):
@@ -82,6 +113,8 @@ class Response(Frozen):
     finish_reason: Literal["stop", "tool_calls", "length", "filtered", "unknown"] = "unknown"
     usage: TokenUsage = TokenUsage()
     provider_fields: JsonObject = Field(default={}, repr=False)
+    logprobs: tuple[TokenChoice, ...] = Field(default=(), repr=False, exclude=True)
+    """The tokens as the server reported them, reasoning included. They are too many to record."""
 
 
 class Delta(Frozen):
@@ -110,6 +143,7 @@ Failure = Literal[
     "server",  # the server refused, and would refuse again
     "context_overflow",  # the prompt is over the served window, or was cut to fit it
     "protocol",  # what came back is not a valid exchange
+    "unparsed_call",  # the model wrote a tool call that the server could not parse
     "incomplete",  # cut by length, filtered, or ended for an unknown reason
     "rejected",  # complete, but it breaks its schema or the tool choice
 ]
@@ -126,9 +160,12 @@ class ModelError(JingweiError):
         response: Response | None = None,
         transient: bool = False,
         retry_after: float | None = None,
+        unsent: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind: Failure = kind
         self.response = response
         self.transient = transient
         self.retry_after = retry_after
+        self.unsent = unsent
+        """True if the request is known never to have left, so that it cost nothing."""

@@ -30,7 +30,7 @@ class Adapter:
     async def exchange(
         self, request: Request, prompt: Prompt, body: bytes, on_delta: OnDelta | None
     ) -> Response:
-        assembly = Assembly(on_delta)
+        assembly = Assembly(on_delta, prompt.logprobs)
         if on_delta is None:
             assembly.add(await self.http.json(self._url, body), "message")
         else:

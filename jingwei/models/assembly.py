@@ -6,7 +6,15 @@ from typing import Any, Literal, TypeVar
 
 from jingwei.core import strict_json
 from jingwei.core.data import Json, JsonObject, dumps
-from jingwei.core.generation import Delta, IncompleteCall, ModelError, Response, TokenUsage, ToolCall
+from jingwei.core.generation import (
+    Delta,
+    IncompleteCall,
+    ModelError,
+    Response,
+    TokenChoice,
+    TokenUsage,
+    ToolCall,
+)
 from jingwei.models import thinking
 from jingwei.models.checks import CALL_LIMIT, too_many_calls
 from jingwei.models.provider import OnDelta
@@ -33,9 +41,39 @@ def _get(parent: Json, key: str, kind: type[_T]) -> _T:
     raise ModelError("protocol", f"The reply is not Chat Completions: `{key}` is misplaced or mistyped.")
 
 
-def _count(usage: JsonObject, key: str) -> int | None:
-    value = usage.get(key)
+def _count(usage: Json, key: str) -> int | None:
+    value = usage.get(key) if isinstance(usage, dict) else None
     return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def _usage(usage: JsonObject) -> TokenUsage:
+    read, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    total = _count(usage, "total_tokens")
+    reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens")
+    cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
+    if read is not None and written is not None and total is not None and total > read + written:
+        # Gemini and xAI bill for reasoning, but count it only in the total.
+        reasoning, written = reasoning or total - read - written, total - read
+    return TokenUsage(
+        input_tokens=read,
+        output_tokens=written,
+        total_tokens=total,
+        cached_tokens=_count(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        reasoning_tokens=reasoning,
+    )
+
+
+def _token_choices(entries: Json) -> tuple[TokenChoice, ...]:
+    """They are only advice, so one that makes no sense is left out and fails nothing."""
+    return tuple(
+        TokenChoice(
+            token=entry["token"], logprob=entry["logprob"], top=_token_choices(entry.get("top_logprobs"))
+        )
+        for entry in (entries if isinstance(entries, list) else ())
+        if isinstance(entry, dict)
+        and isinstance(entry.get("token"), str)
+        and type(entry.get("logprob")) in (int, float)
+    )
 
 
 def _is_cut(arguments: str) -> bool:
@@ -75,7 +113,7 @@ class _Draft:
 class Assembly:
     """Give it a whole reply or each chunk of a stream, then ask for the response."""
 
-    def __init__(self, on_delta: OnDelta | None = None) -> None:
+    def __init__(self, on_delta: OnDelta | None = None, logprobs: bool = False) -> None:
         self.finish: _Finish | None = None
         self.fingerprint: Json = None
         self._on_delta = on_delta
@@ -86,6 +124,8 @@ class Assembly:
         self._refused = False
         self._fields: JsonObject = {}
         self._usage: JsonObject = {}
+        self._wants_logprobs = logprobs
+        self._logprobs: list[TokenChoice] = []
         self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
 
@@ -98,6 +138,8 @@ class Assembly:
         self.fingerprint = reply.get("system_fingerprint") or self.fingerprint
         for choice in choices:
             self._add_message(_get(choice, part, dict), whole=part == "message")
+            if self._wants_logprobs and isinstance(logprobs := choice.get("logprobs"), dict):
+                self._logprobs += _token_choices(logprobs.get("content"))
             reason = _get(choice, "finish_reason", str).lower()
             if reason and self.finish in (None, "stop", "tool_calls"):  # a bad ending is never promoted
                 self.finish = _FINISHES.get(reason, "unknown")
@@ -119,11 +161,8 @@ class Assembly:
             tool_calls=tuple(call for call in calls if isinstance(call, ToolCall)),
             incomplete_calls=tuple(call for call in calls if isinstance(call, IncompleteCall)),
             finish_reason="tool_calls" if calls and finish == "stop" else finish,
-            usage=TokenUsage(
-                input_tokens=_count(self._usage, "prompt_tokens"),
-                output_tokens=_count(self._usage, "completion_tokens"),
-                total_tokens=_count(self._usage, "total_tokens"),
-            ),
+            usage=_usage(self._usage),
+            logprobs=tuple(self._logprobs),
             provider_fields=fields,
         )
 

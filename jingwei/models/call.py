@@ -12,9 +12,14 @@ from jingwei.models.provider import OnDelta
 Attempt: TypeAlias = Callable[[Request, OnDelta | None], Awaitable[Response]]
 
 
+def allowed_seconds(model: Model, timeout: float | None) -> float:
+    """A caller can only tighten the model's timeout."""
+    return model.timeout if timeout is None else max(0.0, min(model.timeout, timeout))
+
+
 class Call:
     def __init__(self, model: Model, attempt: Attempt, timeout: float | None) -> None:
-        self.seconds = model.timeout if timeout is None else max(0.0, min(model.timeout, timeout))
+        self.seconds = allowed_seconds(model, timeout)
         self.deadline = asyncio.get_running_loop().time() + self.seconds
         """On the event loop's clock."""
         self._model, self._attempt = model, attempt
@@ -52,6 +57,14 @@ class Call:
         if stream and not self._model.address and self.partial.text not in (None, response.text):
             raise ModelError("protocol", "The response disagrees with its deltas.", response=self.partial)
         return response
+
+    def failure(self, error: BaseException) -> ModelError:
+        """Whatever ended the call, in the form that its witness is told."""
+        if isinstance(error, ModelError):
+            return error
+        if isinstance(error, asyncio.CancelledError):
+            return ModelError("cancelled", "The call was cancelled.", response=self.partial)
+        return ModelError("protocol", f"The call raised {type(error).__name__}.", response=self.partial)
 
     def _late(self) -> ModelError:
         return ModelError(

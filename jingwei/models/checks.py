@@ -28,6 +28,12 @@ def check_request(model: Model, request: Request, stream: bool) -> None:
             f"Model {model.name!r} does not declare {setting}=True. Declare it if the server can do it; "
             "`jingwei doctor` finds out.",
         )
+    if not model.images and any(message.images for message in request.messages):
+        raise ModelError(
+            "unsupported",
+            f"Model {model.name!r} does not declare images=True, so it cannot be shown an image. "
+            "Declare it if the model can see.",
+        )
     if request.max_tokens is not None and request.max_tokens < 1:
         raise ModelError("invalid_request", "max_tokens must be at least 1.")
     if problem := _group_problem(request.messages):
@@ -38,6 +44,8 @@ def _group_problem(messages: tuple[Message, ...]) -> str | None:
     waiting: set[str] = set()
     for index, message in enumerate(messages):
         role, calls = message.role, message.tool_calls
+        if message.images and role not in ("user", "tool"):
+            return f"message {index} has images, which only a user's or a tool's message can have"
         if role == "tool":
             if message.call_id not in waiting or calls:
                 return f"message {index} is a tool result that answers no open call"

@@ -3,28 +3,43 @@
 import asyncio
 import inspect
 import re
-import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 from jingwei.core.data import JsonObject
 from jingwei.core.generation import Delta, ModelError, Request, Response, TokenCount
 from jingwei.core.tokens import Estimator
 from jingwei.models import checks
 from jingwei.models.adapter import Adapter
-from jingwei.models.call import Call
+from jingwei.models.call import Call, allowed_seconds
 from jingwei.models.fragments import Buffer
 from jingwei.models.model import Model
 from jingwei.models.provider import OnDelta, Provider
-from jingwei.models.records import Record, Recorder, RecordError, RequestRecord, ResultRecord
+from jingwei.models.recording import Recording
+from jingwei.models.records import Recorder
 from jingwei.models.scheduler import Scheduler, Snapshot
 from jingwei.models.wire import Encoder
 
 _SECRET = re.compile(r"(key|secret|password|authorization|(access|auth|api)[-_]?token)$", re.IGNORECASE)
-_CLEANUP_SECONDS = 5
-"""A call that has run out of time still gets this long to record that."""
+
+
+class Witness(Protocol):
+    """Whoever keeps the record of one call."""
+
+    async def sending(self) -> None:
+        """The call holds a slot and is about to be sent.
+
+        Whatever this raises reaches the caller unchanged. Nothing is then sent, and `ended` is not called.
+        """
+
+    async def ended(self, response: Response | None, error: ModelError | None) -> None:
+        """Called exactly once in every other case, after the slot is released.
+
+        That includes a failure before `sending`, and a cancellation, which is raised again afterwards.
+        With an `error`, `response` holds the fragments. The gateway does not shield this from cancellation.
+        """
 
 
 class Gateway:
@@ -76,14 +91,19 @@ class Gateway:
 
     async def window(self) -> int:
         """The declared window, or the served one if the server says that it is smaller."""
-        served = await self._adapter.served.window() if self._adapter else None
-        return min(self.model.context_window, served or self.model.context_window)
+        return self._smaller_window(await self._adapter.served.window() if self._adapter else None)
+
+    async def output_reserve(self) -> int:
+        """How much of the window to keep free for the response. Send it as the request's `max_tokens`."""
+        return self.model.output_reserve(await self.window())
 
     async def count(self, request: Request) -> TokenCount:
         """The input tokens of a whole request: messages, schemas and template."""
         counter = self.model.counter
         if counter is None:
-            return TokenCount(tokens=self._estimator.tokens(self._encoder.prompt(request).bound))
+            prompt = self._encoder.prompt(request)
+            in_images = sum(image.tokens for image in prompt.images)
+            return TokenCount(tokens=self._estimator.tokens(prompt.bound) + in_images)
         try:
             async with asyncio.timeout(self.model.timeout):
                 if callable(counter):
@@ -91,8 +111,12 @@ class Gateway:
                     count = await count if inspect.isawaitable(count) else count
                     return count if isinstance(count, TokenCount) else TokenCount(tokens=count)
                 assert self._adapter
-                body = self._encoder.body(self._encoder.prompt(request), self._cap(request), stream=False)
-                return TokenCount(tokens=await self._adapter.served.count(body), verified=True)
+                prompt = self._encoder.prompt(request)
+                in_text = await self._adapter.served.count(
+                    self._encoder.body(prompt, self._cap(request), False)
+                )
+                in_images = sum(image.tokens for image in prompt.images)
+                return TokenCount(tokens=in_text + in_images, verified=not in_images)
         except TimeoutError:
             raise ModelError("timeout", "Counting tokens took longer than the model's timeout.") from None
 
@@ -108,16 +132,61 @@ class Gateway:
         finally:
             self._scheduler.release()
 
+    async def call(
+        self,
+        request: Request,
+        witness: Witness,
+        *,
+        timeout: float | None = None,
+        on_delta: OnDelta | None = None,
+        wait: bool = False,
+        stream: bool | None = None,
+    ) -> Response:
+        """Make one attempt. The response is complete, but has not been held to its constraint.
+
+        The deadline starts now. With `wait`, a full queue is no error. Unless `stream` says otherwise,
+        the call is streamed if the model can stream it.
+        """
+        call = Call(self.model, self._attempt, timeout)
+        if stream is None:
+            stream = self._can_stream(request)
+        try:
+            self._prepare(request, stream)  # refuse now, not after queueing
+            if not wait:
+                self._scheduler.check_room()
+            await self._scheduler.acquire(call.deadline)
+        except (Exception, asyncio.CancelledError) as error:
+            failure = call.failure(error)
+            failure.unsent = True
+            await witness.ended(failure.response, failure)
+            raise
+        try:
+            await witness.sending()
+        except BaseException:
+            self._scheduler.release()
+            raise
+        try:
+            try:
+                response = await call.send(request, on_delta, stream=stream)
+            finally:
+                self._scheduler.release()
+        except (Exception, asyncio.CancelledError) as error:
+            failure = call.failure(error)
+            await witness.ended(failure.response, failure)
+            raise
+        await witness.ended(response, None)
+        return response
+
     async def generate(self, request: Request, *, timeout: float | None = None) -> Response:
         """One attempt, whose response is complete, satisfies its constraint and has been recorded."""
-        return await self._run(request, timeout, None)
+        return await self._checked_call(request, timeout, None)
 
     async def stream(
         self, request: Request, *, timeout: float | None = None
     ) -> AsyncGenerator[Delta | Response, None]:
         """Deltas, then what `generate` would give. Closing or dropping the iterator cancels the call."""
         buffer = Buffer()
-        task = asyncio.create_task(self._run(request, timeout, buffer.put), name="stream")
+        task = asyncio.create_task(self._checked_call(request, timeout, buffer.put), name="stream")
         self._keep(task)
         task.add_done_callback(lambda _: buffer.changed.set())
         try:
@@ -135,21 +204,37 @@ class Gateway:
             await asyncio.wait([task])
 
     def _cap(self, request: Request) -> int:
-        return request.max_tokens or self.model.max_output_tokens
+        if request.max_tokens:
+            return request.max_tokens
+        served = self._adapter.served.last_window if self._adapter else None
+        return self.model.output_reserve(self._smaller_window(served))
+
+    def _smaller_window(self, served: int | None) -> int:
+        return min(self.model.context_window, served or self.model.context_window)
+
+    def _can_stream(self, request: Request) -> bool:
+        model, kind = self.model, request.constraint.kind
+        if request.logprobs and model.logprobs and kind == "native_tools" and model.server == "llamacpp":
+            return False  # llama.cpp refuses the three together
+        return model.streams and getattr(model, kind, True) is True
+
+    def _prepare(self, request: Request, stream: bool) -> None:
+        checks.check_request(self.model, request, stream)
+        self._encoder.check_size(self._encoder.prompt(request))
 
     async def _attempt(self, request: Request, on_delta: OnDelta | None) -> Response:
-        checks.check_request(self.model, request, stream=on_delta is not None)
         prompt, cap = self._encoder.prompt(request), self._cap(request)
-        body = self._encoder.body(prompt, cap, stream=on_delta is not None)
         response = None
         try:
             if self._adapter:
+                body = self._encoder.body(prompt, cap, stream=on_delta is not None)
                 response = await self._adapter.exchange(request, prompt, body, on_delta)
             else:
                 assert self.model.provider is not None
-                capped = request.model_copy(update={"max_tokens": cap})
+                messages = tuple(message.for_model(self.model.name) for message in request.messages)
+                capped = request.model_copy(update={"max_tokens": cap, "messages": messages})
                 response = await _provide(self.model.provider, capped, on_delta)
-            if response.usage.input_tokens:
+            if response.usage.input_tokens and not prompt.images:
                 self._estimator.learn(prompt.weight, response.usage.input_tokens)
             checks.check_complete(response, cap)
         except ModelError as error:
@@ -159,65 +244,28 @@ class Gateway:
             raise
         return response
 
-    async def _run(self, request: Request, timeout: float | None, on_delta: OnDelta | None) -> Response:
-        stream, cap = on_delta is not None, self._cap(request)
-        checks.check_request(self.model, request, stream)
-        self._encoder.body(self._encoder.prompt(request), cap, stream)  # refuse now, not after queueing
-        self._scheduler.check_room()
-        call, call_id = Call(self.model, self._attempt, timeout), uuid.uuid4().hex
-        options = self.options | {self.model.max_tokens_field: cap, "stream": stream, "timeout": call.seconds}
-        unwritten: list[Record] = [
-            RequestRecord(version=1, call_id=call_id, request=request, options=options)
-        ]
-        try:
-            await self._scheduler.acquire(call.deadline)
-            try:
-                await self._record(call, [unwritten.pop()])
-                response = await call.send(request, on_delta, stream=stream)
-            finally:
-                self._scheduler.release()
-            checks.check_output(request, response)
-        except (ModelError, asyncio.CancelledError) as error:
-            cancelled = ModelError("cancelled", "The call was cancelled.", response=call.partial)
-            first = error if isinstance(error, ModelError) else cancelled
-            result = ResultRecord(
-                version=1, call_id=call_id, response=first.response, failure=first.kind, message=str(first)
-            )
-            try:
-                await self._record(call, [*unwritten, result], first)
-            except RecordError:
-                if first is not cancelled:
-                    raise
-            raise
-        await self._record(call, [ResultRecord(version=1, call_id=call_id, response=response)])
-        return response
+    async def _checked_call(
+        self, request: Request, timeout: float | None, on_delta: OnDelta | None
+    ) -> Response:
+        stream, seconds = on_delta is not None, allowed_seconds(self.model, timeout)
+        options = self.options | {self.model.max_tokens_field: self._cap(request)}
+        options |= {"stream": stream, "timeout": seconds}
+        witness = Recording(request, options, seconds, self._recorder, self._start_writing)
+        return await self.call(request, witness, timeout=timeout, on_delta=on_delta, stream=stream)
 
-    async def _record(self, call: Call, records: list[Record], first: ModelError | None = None) -> None:
-        """Write records. The writing outlives a caller who is cancelled meanwhile."""
-        if (recorder := self._recorder) is None:
-            return
-        is_result = isinstance(records[-1], ResultRecord)
-        grace = asyncio.get_running_loop().time() + _CLEANUP_SECONDS if is_result else 0
+    def _start_writing(self, writing: Coroutine[None, None, None], is_result: bool) -> asyncio.Task[None]:
+        """A call whose result is still being written counts as in flight, and `aclose` waits for it."""
 
-        async def write() -> None:
+        async def counted() -> None:
             self._scheduler.recording += is_result
             try:
-                async with asyncio.timeout_at(max(call.deadline, grace)):
-                    for record in records:
-                        await recorder(record)
-            except Exception as error:
-                also = f" The call had failed too: {first}" if first else ""
-                raise RecordError(f"The recorder failed with {type(error).__name__}.{also}", first) from error
+                await writing
             finally:
                 self._scheduler.recording -= is_result
 
-        task = asyncio.create_task(write())
+        task = asyncio.create_task(counted())
         self._keep(task)
-        try:
-            await asyncio.shield(task)
-        except asyncio.CancelledError:
-            await asyncio.wait([task])  # so that the result cannot be written before its request
-            raise
+        return task
 
     def _keep(self, task: asyncio.Task[object]) -> None:
         self._background.add(task)

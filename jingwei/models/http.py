@@ -135,27 +135,34 @@ class Http:
         url, cause = self.address.base, scrub(str(error), self._secrets()) or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             advice = "Name its authority's certificate in SSL_CERT_FILE."
-            return ModelError("server", f"The model server at {url} is not trusted ({cause}). {advice}")
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return ModelError(
+                "server", f"The model server at {url} is not trusted ({cause}). {advice}", unsent=True
+            )
+        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        if unsent:
             start = _START.get(self._model.server or "", "Check that it is running")
             message = f"Cannot reach the model server at {url} ({cause}). {start}, or correct base_url."
         else:
             # The cause is left out, because it can quote what the server sent.
             message = f"The connection to the model server at {url} broke. Check that it is still running."
-        return ModelError("transport", message, transient=True)
+        return ModelError("transport", message, transient=True, unsent=unsent)
 
     def _key(self) -> str:
         if self._model.api_key is not None or self._model.server != "openai":
             return (self._model.api_key or "").strip()
         key = os.environ.get("OPENAI_API_KEY", "").strip()
         if not is_key(key) or (not key and self.address.is_openai):
-            raise ModelError("invalid_request", "Set OPENAI_API_KEY to a key where the model is called.")
+            message = "Set OPENAI_API_KEY to a key where the model is called."
+            raise ModelError("invalid_request", message, unsent=True)
         return key
 
     def _secrets(self) -> list[str]:
         values = [pair.partition("=")[2] for pair in self.address.query.split("&")]
+        headers = [word for value in (self._model.headers or {}).values() for word in value.split()]
         login = [self.address.login[1], self._basic()] if self.address.login else []
-        return [secret for secret in (self._key(), *login, *(v for v in values if len(v) > 11)) if secret]
+        # A short value is no key, and hiding it would garble the words that happen to contain it.
+        long = [value for value in values if len(value) > 11] + [word for word in headers if len(word) > 6]
+        return [secret for secret in (self._key(), *login, *long) if secret]
 
     def _basic(self) -> str:
         return base64.b64encode(":".join(self.address.login or ()).encode()).decode()
@@ -175,13 +182,12 @@ class Http:
             target = httpx.URL(f"{url}?{self.address.query}" if self.address.query else url)
         except (httpx.InvalidURL, ValueError):
             raise ModelError("invalid_request", f"{self.address.base!r} is not a valid base_url.") from None
-        headers = [(b"Host", target.netloc), (b"User-Agent", b"jingwei"), (b"Accept-Encoding", b"identity")]
-        headers.append((b"Content-Type", b"application/json"))
+        headers = httpx.Headers({"Host": target.netloc.decode(), "User-Agent": "jingwei"})
+        headers.update({"Accept-Encoding": "identity", "Content-Type": "application/json"})
         if key or self.address.login:
-            headers.append(
-                (b"Authorization", (f"Bearer {key}" if key else f"Basic {self._basic()}").encode())
-            )
-        return target, headers
+            headers["Authorization"] = f"Bearer {key}" if key else f"Basic {self._basic()}"
+        headers.update(self._model.headers)
+        return target, headers.raw
 
     @cached_property
     def _proxy(self) -> str | None:

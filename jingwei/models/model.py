@@ -1,7 +1,7 @@
 """What a host declares about a model. Nothing here touches the network."""
 
 import json
-import math
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Json, dumps
 from jingwei.core.errors import ConfigError
 from jingwei.models.address import Address
+from jingwei.models.prices import Prices, is_amount
 from jingwei.models.provider import Counter, Provider
 
 Support: TypeAlias = bool | Literal["complete"] | None
@@ -24,6 +25,9 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "json_schema": (True, False, "complete", None),
     "stream": (True, False, None),
     "stream_usage": (True, False),
+    "images": (True, False),
+    "logprobs": (True, False),
+    "fit_output": (True, False),
     "parallel_tool_calls": (True, False, None),
     "protocol": ("native", "json", None),
     "server": (*LOCAL_SERVERS, "openai", None),
@@ -34,6 +38,9 @@ _LEAST = {"context_window": 1, "max_output_tokens": 1, "safety_margin": 0, "conc
 _LEAST |= {"queue": 0, "retries": 0}
 _OWN_FIELDS = {"model", "messages", "stream", "stream_options", "tools", "tool_choice", "response_format"}
 _OWN_FIELDS |= {"max_tokens", "max_completion_tokens", "n_predict", "n", "parallel_tool_calls"}
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+_OWN_HEADERS = {"content-length", "transfer-encoding", "accept-encoding"}
+_LEAST_OUTPUT = 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +56,8 @@ class Model:
     stream: bool | None = None
     protocol: ActionProtocol | None = None
     context_window: int = 8192
-    max_output_tokens: int = 512
+    max_output_tokens: int = _LEAST_OUTPUT
+    fit_output: bool = False
     safety_margin: int = 128
     concurrency: int = 4
     queue: int = 32
@@ -65,11 +73,18 @@ class Model:
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     stream_usage: bool = True
     parallel_tool_calls: bool | None = False
+    images: bool = False
+    logprobs: bool = False
+    prices: Prices | None = None
+    fallback: "Model | None" = None
+    headers: Mapping[str, str] | None = None
     address: Address | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_combinations()
+        self._check_fallback()
+        object.__setattr__(self, "headers", MappingProxyType(self._own_headers()))
         object.__setattr__(self, "options", MappingProxyType(self._own_options()))
         if self.base_url is not None:
             path = "/v1" if self.server else ""
@@ -108,7 +123,8 @@ class Model:
     @classmethod
     def _local(cls, name: str, server: Server, port: int, settings: dict[str, Any]) -> Self:
         # Native tools depend on the model's chat template, so only the host can declare them.
-        preset: dict[str, Any] = {"json_schema": True, "stream": True}
+        preset: dict[str, Any] = {"json_schema": True, "stream": True, "logprobs": True}
+        preset |= _room_to_think(4096, settings)
         url = settings.pop("base_url", None) or f"http://127.0.0.1:{port}/v1"
         return cls(name, base_url=url, server=server, **preset | settings)
 
@@ -127,6 +143,17 @@ class Model:
         native = self.protocol == "native" or (self.protocol is None and self.native_tools)
         return bool(self.stream) and (self.native_tools if native else self.json_schema) != "complete"
 
+    @property
+    def chain(self) -> tuple["Model", ...]:
+        """This model, then its fallback, then that one's, and so on."""
+        return (self, *self.fallback.chain) if self.fallback else (self,)
+
+    def output_reserve(self, window: int) -> int:
+        """The most tokens that a response may have, when the model is served with this window."""
+        if self.fit_output:
+            return min(self.max_output_tokens, max(window // 3, _LEAST_OUTPUT))
+        return self.max_output_tokens
+
     def __repr__(self) -> str:
         where = f", base_url={self.address.base!r}" if self.address else ""
         return f"Model{f'.{self.server}' if self.server else ''}({self.name!r}{where})"
@@ -143,14 +170,16 @@ class Model:
         for name, least in _LEAST.items():
             value = getattr(self, name)
             self._require(type(value) is int and value >= least, f"{name} must be an integer >= {least}")
-        self._require(_is_amount(self.timeout) and self.timeout, "timeout must be finite seconds above 0")
-        self._require(self.temperature is None or _is_amount(self.temperature), "temperature must be >= 0")
+        self._require(is_amount(self.timeout) and self.timeout, "timeout must be finite seconds above 0")
+        self._require(self.temperature is None or is_amount(self.temperature), "temperature must be >= 0")
         self._require(self.pool is None or (isinstance(self.pool, str) and self.pool), "pool must be a name")
         self._require(self.api_key is None or is_key(self.api_key), "api_key must be one line of ASCII")
+        self._require(isinstance(self.prices, Prices | None), "prices must be a jingwei.Prices")
+        self._require(isinstance(self.fallback, Model | None), "fallback must be a Model")
 
     def _check_combinations(self) -> None:
         self._require(
-            self.max_output_tokens + self.safety_margin < self.context_window,
+            self.output_reserve(self.context_window) + self.safety_margin < self.context_window,
             "max_output_tokens and safety_margin leave no room for a prompt in context_window",
         )
         self._require(
@@ -167,6 +196,33 @@ class Model:
         )
         self._require(self.protocol != "native" or self.native_tools, 'protocol="native" needs native_tools')
         self._require(self.protocol != "json" or self.json_schema, 'protocol="json" needs json_schema')
+
+    def _check_fallback(self) -> None:
+        """A fallback takes over in the middle of a conversation, so it must do all that this model does."""
+        if self.fallback is None:
+            return
+        needed = {"images": self.images, "prices": self.prices}
+        if self.native_tools or self.json_schema:
+            needed["native_tools" if self.action_protocol() == "native" else "json_schema"] = True
+        for other in self.fallback.chain:
+            for setting in filter(needed.get, needed):
+                self._require(
+                    getattr(other, setting),
+                    f"its fallback {other.name!r} does not declare {setting}, so it cannot take over. "
+                    "Declare that on the fallback, or choose another",
+                )
+
+    def _own_headers(self) -> dict[str, str]:
+        self._require(isinstance(self.headers, Mapping | None), "headers must map names to text")
+        headers = dict(self.headers or {})
+        for name, value in headers.items():
+            valid = isinstance(name, str) and _HEADER_NAME.fullmatch(name)
+            self._require(
+                valid, "a header's name may hold only letters, digits, hyphens, dots and underscores"
+            )
+            self._require(name.lower() not in _OWN_HEADERS, f"headers cannot set {name}")
+            self._require(is_key(value), f"the header {name} must be one line of ASCII")
+        return {name: value.strip() for name, value in headers.items()}
 
     def _own_options(self) -> dict[str, Json]:
         try:
@@ -186,5 +242,6 @@ def is_key(key: object) -> bool:
     return isinstance(key, str) and key.isascii() and key.strip().isprintable()
 
 
-def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+def _room_to_think(most: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's cap on output: enough for reasoning, and lowered to suit a small window."""
+    return {} if "max_output_tokens" in settings else {"max_output_tokens": most, "fit_output": True}

@@ -17,7 +17,6 @@ from jingwei.core.generation import (
     ToolDefinition,
 )
 from jingwei.models.address import Address
-from jingwei.models.checks import check_output
 from jingwei.models.gateway import Gateway
 from jingwei.models.http import Http
 from jingwei.models.model import LOCAL_SERVERS, Model, Server, Support
@@ -133,8 +132,11 @@ async def _try(gateway: Gateway, request: Request, stream: bool) -> ModelError |
     failure = None
     for _ in range(2):
         try:
-            async with gateway.admit() as call:
-                check_output(request, await call.send(request, stream=stream))
+            if stream:
+                async for _item in gateway.stream(request):
+                    pass
+            else:
+                await gateway.generate(request)
             return None
         except ModelError as error:
             if request is _TEXT and error.response and error.response.finish_reason == "length":

@@ -19,6 +19,7 @@ _OUR_FAULT = re.compile(
     r"json\.exception|pars(e|ing)|invalid|schema|grammar|template|jinja|not support|unsupported"
     r"|unexpected endpoint|not found|requires more system memory"
 )
+_UNPARSED_CALL = re.compile(r"tool_use_failed|(error parsing|failed to parse) tool call")
 # Where servers go on to quote the prompt or the output.
 _QUOTATION = re.compile(r"""; last read|['"]input['"]:|input_value=|raw=""")
 _PARSE_QUOTATION = re.compile(r"(at pos \d+):.*", re.DOTALL)
@@ -51,6 +52,8 @@ def refusal(status: int, reply: Json, url: str, secrets: Iterable[str], retry_af
     if status != 429 and _OVERFLOW.search(clues):
         advice = "Set context_window to what the server serves, or raise the server's context size."
         return ModelError("context_overflow", f"{happened} {advice}")
+    if _UNPARSED_CALL.search(clues):
+        return ModelError("unparsed_call", f"{happened} The model wrote a tool call that is not well formed.")
     if status == 402 or _QUOTA.search(clues):
         return ModelError("server", f"{happened} The account's quota is used up.")
     if status in (408, 425, 429) or (status > 501 and status != 505) or _is_accident(status, clues):

@@ -9,7 +9,8 @@ from jingwei.core.generation import Message, ModelError, NativeTools, Request, R
 from jingwei.models.control_tokens import neutralise
 from jingwei.models.http import Http
 from jingwei.models.model import LOCAL_SERVERS, Model
-from jingwei.models.wire import Prompt, one_system_message, tool_list
+from jingwei.models.ordering import images_after_results, strict_order
+from jingwei.models.wire import Prompt, tool_list
 
 _LOAD_SECONDS = 120
 
@@ -44,6 +45,11 @@ class Served:
                 async with asyncio.timeout(min(self._model.timeout, _LOAD_SECONDS)), self._asking:
                     if not self._known:
                         self._window, self._known = await self._ask_window(), True
+        return self._window
+
+    @property
+    def last_window(self) -> int | None:
+        """The served window as far as it is known, without asking."""
         return self._window
 
     def forget_window(self) -> None:
@@ -103,7 +109,7 @@ class Served:
 
     async def _ask_uncut(self, request: Request) -> Json:
         """Only Ollama's own API can be told not to cut. The prompt is in its cache, so this is quick."""
-        messages = [_native(message) for message in one_system_message(request.messages)]
+        messages = [_native(message) for message in strict_order(images_after_results(request.messages))]
         question = {"model": self._model.name, "messages": messages, "stream": False, "truncate": False}
         question["options"] = {"num_predict": 1}
         if isinstance(request.constraint, NativeTools):
@@ -155,5 +161,6 @@ class Served:
 def _native(message: Message) -> JsonObject:
     text = message.content or ""
     calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.tool_calls]
+    images = [image.as_base64() for image in message.images]
     content = text if message.role == "system" else neutralise(text)
-    return {"role": message.role, "content": content, "tool_calls": calls}
+    return {"role": message.role, "content": content, "tool_calls": calls, "images": images}

@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from jingwei.core import strict_json, tokens
@@ -18,11 +18,18 @@ from jingwei.core.generation import (
     ToolCall,
     ToolDefinition,
 )
+from jingwei.core.images import IMAGE_LIMIT, Image
 from jingwei.core.schema import simplify
 from jingwei.models.control_tokens import neutralise
 from jingwei.models.model import LOCAL_SERVERS, Model
+from jingwei.models.ordering import images_after_results, strict_order
 
 REQUEST_LIMIT = 8 * MIB
+"""For all of a request but its images."""
+IMAGES_LIMIT = 5 * IMAGE_LIMIT
+"""For the images of one request together."""
+
+_LOGPROBS = b',"logprobs":true,"top_logprobs":5'
 
 _Key = TypeVar("_Key")
 _Encoded = TypeVar("_Encoded")
@@ -72,8 +79,7 @@ def _call(call: ToolCall) -> JsonObject:
     return {**call.provider_fields, "id": _wire_id(call.id), "type": "function", "function": function}
 
 
-@_once
-def message_piece(message: Message) -> Piece:
+def _message_piece(message: Message) -> Piece:
     content = message.content or ""
     if len(content) > REQUEST_LIMIT:  # too large to send, so not worth a close look
         return Piece(bytes(REQUEST_LIMIT + 1), len(content))
@@ -85,28 +91,17 @@ def message_piece(message: Message) -> Piece:
     if message.call_id is not None:
         rest["tool_call_id"] = _wire_id(message.call_id)
     tail = "," + neutralise(dumps(rest))[1:] if rest else "}"
-    text = "null" if message.tool_calls and not content else dumps(content)
+    if message.images:
+        text = dumps(
+            [*map(_image_part, message.images), *([{"type": "text", "text": content}] if content else [])]
+        )
+    else:
+        text = "null" if message.tool_calls and not content else dumps(content)
     return _piece(f'{{"role":"{message.role}","content":{text}{tail}', content + tail, tokens.MESSAGE_TOKENS)
 
 
-def alternating(messages: Iterable[Message]) -> list[Message]:
-    """Some chat templates refuse two user messages in a row, as a Turn that gave no reply leaves them."""
-    joined: list[Message] = []
-    for message in messages:
-        if joined and joined[-1].role == message.role == "user":
-            joined[-1] = Message(role="user", content=f"{joined[-1].content}\n\n{message.content}")
-        else:
-            joined.append(message)
-    return joined
-
-
-def one_system_message(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Some templates refuse a second or late system message, so they all become one, at the start."""
-    system = [message for message in messages if message.role == "system"]
-    if not system or (len(system) == 1 and system[0] is messages[0]):
-        return messages
-    merged = Message(role="system", content="\n\n".join(message.content or "" for message in system))
-    return merged, *(message for message in messages if message.role != "system")
+def _image_part(image: Image) -> JsonObject:
+    return {"type": "image_url", "image_url": {"url": f"data:{image.media_type};base64,{image.as_base64()}"}}
 
 
 def tool_list(constraint: NativeTools) -> list[JsonObject]:
@@ -125,6 +120,8 @@ class Prompt(NamedTuple):
     """What is sure to be in the prompt."""
     bound: tokens.Weight
     """That, and an output schema which the server may or may not add to it."""
+    images: list[Image]
+    logprobs: bool
 
 
 class Encoder:
@@ -133,6 +130,7 @@ class Encoder:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.prompt = _once(self._prompt)
+        self._message = _once(self._encode_message)
         self._constraint = _once(self._encode_constraint)
         sampling = {} if model.temperature is None else {"temperature": model.temperature}
         self.settings: JsonObject = {"model": model.name, **(model.options or {}), **sampling}
@@ -141,24 +139,37 @@ class Encoder:
         self._streamed = b',"stream":true' + usage
 
     def _prompt(self, request: Request) -> Prompt:
-        ordered = one_system_message(request.messages)
-        messages = list(
-            map(message_piece, alternating(ordered) if self._model.server in LOCAL_SERVERS else ordered)
-        )
+        images = [image for message in request.messages for image in message.images]
+        if sum(len(image.data) for image in images) > IMAGES_LIMIT:
+            limit = f"{IMAGES_LIMIT // MIB} MiB"
+            raise ModelError("invalid_request", f"The request's images are over {limit} in all. Send fewer.")
+        ordered = strict_order(images_after_results(request.messages) if images else request.messages)
+        messages = list(map(self._message, ordered))
         constraint = self._constraint(request.constraint)
         narrow = sum([piece.narrow for piece in messages]) + tokens.TEMPLATE_TOKENS
         wide = sum([piece.wide for piece in messages])
         bound = tokens.Weight(narrow + constraint.narrow, wide + constraint.wide)
         weight = bound if request.constraint.kind == "native_tools" else tokens.Weight(narrow, wide)
         # A local server turns an output schema into a grammar, and keeps it out of the prompt.
-        return Prompt(messages, constraint, weight, weight if self._model.server in LOCAL_SERVERS else bound)
+        if self._model.server in LOCAL_SERVERS:
+            bound = weight
+        return Prompt(messages, constraint, weight, bound, images, request.logprobs and self._model.logprobs)
+
+    def _encode_message(self, message: Message) -> Piece:
+        return _message_piece(message.for_model(self._model.name))
+
+    def check_size(self, prompt: Prompt) -> None:
+        size = len(self._head) + len(prompt.constraint.data) + sum([len(p.data) for p in prompt.messages])
+        in_base64 = sum(len(image.data) for image in prompt.images) * 4 // 3
+        if size - in_base64 > REQUEST_LIMIT:
+            raise ModelError("invalid_request", "The request is over the limit of 8 MiB. Send less.")
 
     def body(self, prompt: Prompt, max_tokens: int, stream: bool) -> bytes:
         mode = self._streamed if stream else b',"stream":false'
+        if prompt.logprobs:
+            mode += _LOGPROBS
         messages = b",".join([piece.data for piece in prompt.messages])
         start = b'%b%d%b%b,"messages":[' % (self._head, max_tokens, mode, prompt.constraint.data)
-        if len(start) + len(messages) + 2 > REQUEST_LIMIT:
-            raise ModelError("invalid_request", "The request is over the limit of 8 MiB. Send less.")
         return b"".join((start, messages, b"]}"))
 
     def unwrap(self, request: Request, text: str) -> str:
@@ -198,7 +209,7 @@ class Encoder:
         fields: JsonObject = {"tools": tool_list(constraint)}
         fields["tool_choice"] = named if constraint.named else constraint.choice
         if self._model.parallel_tool_calls is not None:
-            fields["parallel_tool_calls"] = self._model.parallel_tool_calls
+            fields["parallel_tool_calls"] = constraint.parallel or self._model.parallel_tool_calls
         return fields
 
     def _format(self, constraint: JsonSchema) -> JsonObject:

@@ -3,7 +3,7 @@ import pytest
 from jingwei.core.generation import ModelError
 from jingwei.models.gateway import Gateway
 from jingwei.models.model import Model
-from tests.models.server import Server, ask
+from tests.models.server import Onlooker, Server, ask
 
 
 @pytest.fixture
@@ -38,10 +38,10 @@ def send(server, connect):
     async def send(reply, request=None, on_delta=None, **settings):
         server.says(reply)
         streamed = "event-stream" in str(getattr(reply, "headers", ""))
-        async with connect(**{"stream": streamed} | settings).admit() as call:
-            try:
-                return await call.send(request or ask(), on_delta)
-            except ModelError as error:
-                return error
+        gateway = connect(**{"stream": streamed} | settings)
+        try:
+            return await gateway.call(request or ask(), Onlooker(), on_delta=on_delta)
+        except ModelError as error:
+            return error
 
     return send

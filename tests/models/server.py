@@ -50,6 +50,20 @@ def ask(text="Hello", constraint=None, **fields):
     return Request(messages=(Message(role="user", content=text),), constraint=constraint or Text(), **fields)
 
 
+class Onlooker:
+    """A witness that notes what it is told."""
+
+    def __init__(self):
+        self.told = []
+
+    async def sending(self):
+        self.told.append("sending")
+
+    async def ended(self, response, error):
+        self.response, self.error = response, error
+        self.told.append(error.kind if error else "ended")
+
+
 class Server:
     def __init__(self):
         self.routes = {CHAT: answer()}

@@ -207,8 +207,10 @@ async def test_reasoning_and_signatures_are_sent_back(send, server):
     signed = call(id="a", extra_content={"signature": "s"})
     got = await send(answer(None, tool_calls=[signed], reasoning_content="hm"))
     echo = Message(role="assistant", tool_calls=got.tool_calls, provider_fields=got.provider_fields)
-    await send(answer(), Request(messages=(echo, Message(role="tool", call_id="a", content="ok"))))
-    sent = server.bodies()[1]["messages"][0]
+    await send(
+        answer(), Request(messages=(*ask().messages, echo, Message(role="tool", call_id="a", content="ok")))
+    )
+    sent = server.bodies()[1]["messages"][1]
     assert (sent["reasoning_content"], sent["tool_calls"][0]["extra_content"]) == ("hm", {"signature": "s"})
 
 

@@ -112,7 +112,7 @@ async def test_a_cap_is_always_sent_in_the_field_that_the_server_reads(server, c
     await connect(Model.ollama).generate(ask())
     await connect(Model.openai).generate(ask(max_tokens=9))
     caps = [{key: value for key, value in body.items() if key.startswith("max_")} for body in server.bodies()]
-    assert caps == [{"max_tokens": 512}, {"max_completion_tokens": 9}]
+    assert caps == [{"max_tokens": 2730}, {"max_completion_tokens": 9}]
 
 
 @pytest.mark.parametrize("support", [None, False])
@@ -152,7 +152,7 @@ async def test_a_malformed_request_is_never_sent(send, server, request_):
 
 async def test_history_goes_out_with_portable_ids_and_string_arguments(send, server):
     await send(answer(), Request(messages=(calling("a:1", "b", n=1), result("b"), result("a:1"))))
-    assistant, *results = server.bodies()[0]["messages"]
+    _, assistant, *results = server.bodies()[0]["messages"]
     ids = [made["id"] for made in assistant["tool_calls"]]
     assert ids[::-1] == [message["tool_call_id"] for message in results] and len(set(ids)) == 2
     assert all(len(i) == 9 and i.isalnum() for i in ids)
