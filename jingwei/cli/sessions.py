@@ -103,13 +103,13 @@ async def copy(terminal: "Terminal", target_url: str) -> None:
     from contextlib import AsyncExitStack
 
     from jingwei.cli.journals import existing_journal
-    from jingwei.journal import upkeep
+    from jingwei.journal import backup
     from jingwei.journal.journal import Journal
 
     async with existing_journal() as source, AsyncExitStack() as stack:
         target = await Journal.open(target_url, source.cipher)
         stack.push_async_callback(target.close)
-        copied = await upkeep.copy(source, target)
+        copied = await backup.copy(source, target)
     terminal.either(f"Sessions copied: {copied}. Set JINGWEI_STORE to the new journal.", {"copied": copied})
 
 

@@ -1,16 +1,13 @@
 """Opening a journal, and running a transaction on one of its Sessions."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from jingwei.core import names
-from jingwei.core.errors import ConfigError, Refused
 from jingwei.journal.cipher import Cipher, WrongKey
+from jingwei.journal.connect import connect_database, no_journal
 from jingwei.journal.log import NO_KEY, SessionLog
 from jingwei.journal.sql import MIGRATIONS, Database, Mode, Sql, T, migrate, read_meta, write_meta
-from jingwei.journal.sqlite import Sqlite
 
 PRESENCE_INTERVAL = 2
 _PRESENCE_LIFE = 10
@@ -22,11 +19,11 @@ class Journal:
 
     @classmethod
     async def open(cls, url: str, cipher: Cipher | None = None, *, create: bool = True) -> "Journal":
-        database = await _connect(url, create)
+        database = await connect_database(url, create)
         try:
             meta = await database.transact(read_meta, "read")
             if not meta and not create:
-                raise _absent(database.place)
+                raise no_journal(database.place)
             if meta.get("version") != str(len(MIGRATIONS)):
                 meta = await database.transact(migrate, "durable")
             if (key := meta.get("key")) and (cipher is None or key not in cipher.key_ids):
@@ -75,28 +72,3 @@ class Journal:
     async def served_queues(self) -> set[str]:
         query, since = "SELECT queue FROM jingwei_workers WHERE seen > ?", time.time() - _PRESENCE_LIFE
         return {queue for (queue,) in await self.database.transact(lambda sql: sql(query, since), "read")}
-
-
-def _absent(place: object) -> Refused:
-    advice = "Run this in the workers' folder, or set JINGWEI_STORE."
-    return Refused("no_journal", f"There is no journal at {place}. {advice}")
-
-
-async def _connect(url: str, create: bool) -> Database:
-    scheme, _, rest = url.strip().partition("://")
-    if scheme.lower() == "sqlite" and rest.startswith("/") and rest.strip("/"):
-        # As in file: URLs, the path starts at the third slash; `sqlite:///./x.db` is relative.
-        path = rest[1:] if rest.startswith(("/./", "/../", "/~", "//")) or rest[2:3] == ":" else rest
-        file = Path(path).expanduser().absolute()
-        if not create and not file.exists():
-            raise _absent(file)
-        return Sqlite(file)
-    if scheme.lower() in ("postgresql", "postgres"):
-        try:
-            from jingwei.journal.postgres import Postgres
-        except ImportError:
-            raise ConfigError(
-                "PostgreSQL needs psycopg. Install Jingwei with its `postgres` extra."
-            ) from None
-        return await asyncio.to_thread(Postgres, f"postgresql://{rest}")
-    raise ConfigError("The store must be sqlite:///path/to/file or postgresql://user@host/database.")

@@ -1,17 +1,18 @@
-"""The host's commands on a journal: list, export, delete, prune and copy."""
+"""The host's commands on a journal: list, export, delete and prune."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from itertools import islice
-from typing import Any
 
 from jingwei.core.data import Frozen, JsonObject
 from jingwei.core.errors import Refused
 from jingwei.journal.calls import unknown_calls
 from jingwei.journal.journal import Journal
 from jingwei.journal.log import Record, SessionLog
-from jingwei.journal.sql import Sql, read_meta, write_meta
+
+SESSION_TABLES = {"jingwei_sessions": "id", "jingwei_records": "session", "jingwei_open_calls": "session"}
+"""Each table that holds part of a Session, and the column that names the Session."""
 
 _BATCH = 256
 
@@ -106,49 +107,3 @@ async def prune(journal: Journal, older_than: float) -> int:
         except Refused:
             continue
     return deleted
-
-
-async def copy(source: Journal, target: Journal) -> int:
-    """Copy every Session, and then the journal's identity, so that parked Tasks go on in the target.
-
-    Each Session is copied whole or not at all, and a copy that was cut short can be run again.
-    """
-    if await source.served_queues():
-        raise Refused("busy", "Workers are still using the journal. Stop them before copying it.")
-
-    def begin(sql: Sql) -> None:
-        if read_meta(sql).get("copying") != source.id and sql("SELECT 1 FROM jingwei_sessions LIMIT 1"):
-            raise Refused("conflict", "The target journal already holds Sessions. Copy into an empty one.")
-        write_meta(sql, "copying", source.id)
-
-    def end(sql: Sql) -> None:
-        for name, value in meta.items():
-            write_meta(sql, name, value)
-        sql("DELETE FROM jingwei_meta WHERE name = 'copying'")
-
-    await target.database.transact(begin, "durable")
-    meta = await source.database.transact(read_meta, "read")
-    sessions = await source.database.transact(lambda sql: sql("SELECT id FROM jingwei_sessions"), "read")
-    for (session,) in sessions:
-        await _copy_session(source, target, session)
-        await _give_way()
-    await target.database.transact(end, "durable")
-    return len(sessions)
-
-
-async def _copy_session(source: Journal, target: Journal, session: str) -> None:
-    tables = {"jingwei_sessions": "id", "jingwei_records": "session", "jingwei_open_calls": "session"}
-
-    def load(sql: Sql) -> dict[str, Sequence[tuple[Any, ...]]]:
-        return {
-            table: sql(f"SELECT * FROM {table} WHERE {key} = ?", session) for table, key in tables.items()
-        }
-
-    def store(sql: Sql) -> None:
-        for table, key in tables.items():
-            sql(f"DELETE FROM {table} WHERE {key} = ?", session)
-            for row in rows[table]:
-                sql(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
-
-    rows = await source.database.transact(load, "read")
-    await target.database.transact(store, "write")

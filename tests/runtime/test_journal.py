@@ -9,7 +9,7 @@ from temporalio.client import WorkflowFailureError
 
 import jingwei
 from jingwei import Agent, ConfigError, Refused, Unavailable, Worker, tool
-from jingwei.journal.upkeep import copy
+from jingwei.journal.backup import copy
 from jingwei.testing import ask, call, raw
 from tests.support.postgres import Postgres
 
