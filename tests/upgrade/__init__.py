@@ -1,0 +1,1 @@
+"""What the released version stored is finished by today's code."""
