@@ -18,6 +18,7 @@ _HOMES = {
         "Refused",
         "SessionBusy",
         "SessionWaiting",
+        "ToolError",
         "Unavailable",
     ),
     "core.images": ("Image",),
@@ -58,6 +59,7 @@ __all__ = [
     "StepContext",
     "Tool",
     "ToolContext",
+    "ToolError",
     "Turn",
     "TurnHandle",
     "TurnReport",
@@ -85,6 +87,7 @@ if TYPE_CHECKING:
         Refused,
         SessionBusy,
         SessionWaiting,
+        ToolError,
         Unavailable,
     )
     from jingwei.core.images import Image

@@ -17,7 +17,8 @@ PUBLIC = """
     Agent Budget Claim Client ConfigError Event Executed Image JingweiError MCPServer Model
     NoWorker NotExecuted
     OutcomeUnknown Pending Pool Prices Refused Rejected SessionBusy SessionWaiting StepContext Tool
-    ToolContext Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool
+    ToolContext ToolError
+    Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool
 """
 TESTING = "Reply ScriptedModel answer ask call fail kill_worker_in last_result local raw"
 

@@ -40,7 +40,7 @@ async def reconcile(services: Services, work: Reconcile) -> Used:
             context = await context_of(services, work)
             verdict = await ask_host("reconcile hook", tool.reconcile, hook_arguments(tool, work), context)
         if isinstance(verdict, Executed):
-            result = encode_result(verdict.result)
+            result = encode_result(verdict.result)[:2]
     except (Halt, ValueError):  # A hook that fails knows nothing, so a person is asked.
         verdict = None
         logger.warning("tool.reconcile_failed", **identities(work.at), tool=work.tool, call_key=work.key)

@@ -20,6 +20,7 @@ from jingwei.core.report import Ending, Halt, stopped
 from jingwei.core.schema import compile_schema
 from jingwei.core.work import Used, UseTool
 from jingwei.host.agent import SubAgent, read_result
+from jingwei.host.hook_arguments import hook_arguments as arguments_for_hook
 from jingwei.host.tools import Tool, ToolContext, encode_result
 from jingwei.journal import calls, results
 from jingwei.journal.closing import write_notes
@@ -43,10 +44,7 @@ async def context_of(services: Services, work: UseTool) -> ToolContext:
 
 
 def hook_arguments(tool: Tool, work: UseTool) -> JsonObject:
-    """With the schema's defaults filled in, so that a hook judges what the body will get."""
-    parts = tool.parameters.get("properties", {}).items()
-    defaults = {name: part["default"] for name, part in parts if isinstance(part, dict) and "default" in part}
-    return deepcopy(defaults | work.arguments)
+    return arguments_for_hook(tool._signature, tool.parameters, work.arguments)
 
 
 async def use_tool(services: Services, work: UseTool) -> Used:
@@ -168,7 +166,7 @@ def _ending(tool: Tool, work: UseTool, body: asyncio.Future[Any], *, late: bool)
         message = f"Tool {tool.name!r} raised {describe(error)} (at {where}; `export` has the traceback)"
         return partial(calls.fail, work=work, message=message, trace=trace), False
     try:
-        text, is_json = encode_result(body.result())
+        text, is_json, _ = encode_result(body.result(), limit=tool.max_output)
     except ValueError as error:
         message = f"Tool {tool.name!r} ran, but its result is not JSON: {error}"
         return partial(calls.fail, work=work, message=message), False

@@ -18,6 +18,13 @@ class CallTool(Frozen):
     arguments: JsonObject = Field(repr=False)
 
 
+class CallTools(Frozen):
+    """Two or more different calls from one response, in the model's order. All of them are valid."""
+
+    action: Literal["call_tools"] = "call_tools"
+    calls: tuple[CallTool, ...]
+
+
 class Final(Frozen):
     action: Literal["final"] = "final"
     text: str = Field(repr=False)
@@ -30,22 +37,41 @@ class AskUser(Frozen):
     question: str = Field(repr=False)
 
 
+MistakeCategory = Literal[
+    "bad_format",
+    "empty_text",
+    "multiple_actions",
+    "bad_arguments",
+    "bad_output",
+    "call_as_text",  # under native tools, a call was written out as if it were the answer
+    "misspelt_tool",  # `detail` is the right name
+    "cannot_ask",  # a question, from an agent that has nobody to ask
+    "rejected",  # the host's completion check said no, and `detail` is its reason
+    "unparsed_call",  # the server could not parse the call
+    "unsourced",  # `detail` names the lookup tool to call first
+]
+
+
 class Mistake(Frozen):
     """A response that ran nothing and may be corrected."""
 
     action: Literal["mistake"] = "mistake"
-    category: Literal["bad_format", "empty_text", "multiple_actions", "bad_arguments", "bad_output"]
+    category: MistakeCategory
     detail: str = ""
-    """Names from the schema only, such as `cents must be integer`. Never the model's own words."""
+    """Words from the schema or the host, such as `cents must be integer`. Never the model's own."""
 
 
 class HiddenTool(Frozen):
     """A call to a tool that the model was not shown. It is never corrected."""
 
     action: Literal["hidden_tool"] = "hidden_tool"
+    name: str = ""
+    """What the model called it, cut short and safe to print."""
 
 
-Decision = Annotated[CallTool | Final | AskUser | Mistake | HiddenTool, Field(discriminator="action")]
+Decision = Annotated[
+    CallTool | CallTools | Final | AskUser | Mistake | HiddenTool, Field(discriminator="action")
+]
 
 
 class Said(Frozen):

@@ -53,3 +53,7 @@ class JournalError(Unavailable):
 
 class OutcomeUnknown(JingweiError):
     """Raised by a tool that cannot tell whether its effect happened. The call goes to recovery."""
+
+
+class ToolError(JingweiError):
+    """Raised by a tool to say that nothing took effect. The model sees the message, and goes on."""

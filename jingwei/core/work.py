@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from jingwei.core.actions import AskUser, CallTool, Final, HiddenTool, Mistake
+from jingwei.core.actions import AskUser, CallTool, CallTools, Final, HiddenTool, Mistake
 from jingwei.core.answers import Answer, Start
 from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.data import Frozen, Json, JsonObject
@@ -101,7 +101,7 @@ class Work(Frozen, Generic[OutcomeT]):
 
 
 class Inferred(Outcome):
-    decision: CallTool | Final | AskUser | Mistake | HiddenTool | None = None
+    decision: CallTool | CallTools | Final | AskUser | Mistake | HiddenTool | None = None
     state: str = ""
     """A digest of the host's state version from before the inference."""
     echo: bool = False

@@ -3,11 +3,12 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -17,6 +18,7 @@ from referencing.jsonschema import DRAFT202012
 
 from jingwei.core.data import JsonObject, dumps
 from jingwei.core.errors import ConfigError
+from jingwei.core.schema import compile_schema
 from jingwei.host.calling import call, innermost, is_async
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -38,25 +40,59 @@ class ToolContext:
     tool: str
     values: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What the host passed with the Turn."""
+    approved_by: str | None = None
+    """Who approved this call, if it needed approval and they gave a name."""
+    confidence: float | None = None
+    """How sure the model was of this call, from 0 to 1, if that was measured."""
 
 
 async def call_hook(hook: Callable[..., Any], *args: Any) -> Any:
     """Call `hook` with as many of the leading `args` as it takes. A sync hook runs in a thread."""
-    kinds = [parameter.kind for parameter in _parameters(hook)]
-    if Parameter.VAR_POSITIONAL not in kinds:
-        args = args[: sum(kind in _POSITIONAL for kind in kinds)]
-    return await call(partial(hook, *args), threaded=not is_async(hook))
+    style = _calling_style(_ByIdentity(hook))
+    return await call(partial(hook, *args[: style.takes]), threaded=style.threaded)
+
+
+class _CallingStyle(NamedTuple):
+    takes: int | None
+    """How many positional arguments, or None for any number."""
+    threaded: bool
+
+
+class _ByIdentity:
+    """A cache key for any callable. Some, such as a dataclass with `__call__`, cannot be hashed."""
+
+    def __init__(self, hook: Callable[..., Any]) -> None:
+        self.hook = hook
+
+    def __hash__(self) -> int:
+        return id(self.hook)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.hook is self.hook
+
+
+@lru_cache(maxsize=1024)
+def _calling_style(key: _ByIdentity) -> _CallingStyle:
+    kinds = [parameter.kind for parameter in _parameters(key.hook)]
+    takes = None if Parameter.VAR_POSITIONAL in kinds else sum(kind in _POSITIONAL for kind in kinds)
+    return _CallingStyle(takes, threaded=not is_async(key.hook))
 
 
 class Signature:
     """How to call a function whose schema the host wrote: the arguments go in as keywords, unchanged."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], schema: JsonObject | None = None) -> None:
         self.function = function
+        self.schema = schema or {}
         self._contexts = [p.name for p in _parameters(function) if _is_context(function, p)]
 
     def problem(self, arguments: JsonObject) -> str | None:
         return None
+
+    def typed(self, arguments: JsonObject) -> dict[str, Any]:
+        """The arguments that the model can see, defaults included, as the types that the tool gets."""
+        filled: JsonObject = compile_schema(self.schema).with_defaults(arguments)
+        return deepcopy(filled)
 
     def invoke(self, arguments: JsonObject, context: ToolContext) -> Any:
         return self.function(**arguments | dict.fromkeys(self._contexts, context))
@@ -75,6 +111,7 @@ class TypedSignature(Signature):
             self._model, self.schema = _model_and_schema(function, visible)
         except Exception as error:
             raise _blame(tool, function, visible, error) from error
+        self.has_decimals = "'type': 'decimal'" in repr(self._model.__pydantic_core_schema__)
         self.description, notes = _documentation(function)
         for name, part in self.schema["properties"].items():
             if notes.get(name):
@@ -90,6 +127,11 @@ class TypedSignature(Signature):
             path = ".".join(str(step) for step in first["loc"] if step in known)
             return f"{path or 'the input'} is not valid ({first['type'].replace('_', ' ')})"
         return None
+
+    def typed(self, arguments: JsonObject) -> dict[str, Any]:
+        parsed = self._model.model_validate_json(dumps(arguments))
+        visible = [p for p in self._parameters if p.name not in self._contexts]
+        return {parameter.name: getattr(parsed, _field_name(parameter)) for parameter in visible}
 
     def invoke(self, arguments: JsonObject, context: ToolContext) -> Any:
         parsed = self._model.model_validate_json(dumps(arguments))

@@ -100,7 +100,7 @@ class Tool:
         self.definition = ToolDefinition(name=name, description=description, parameters=self.parameters)
         self.interruptible = is_async(run)
         """Whether cancelling the future from `start` stops the body."""
-        self._signature = Signature(run)
+        self._signature = Signature(run, self.parameters)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, effect={self.effect!r})"

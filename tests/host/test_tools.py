@@ -165,7 +165,7 @@ class Box:
     ],
 )
 def test_results_become_text_or_compact_json(value, expected):
-    assert encode_result(value) == expected
+    assert encode_result(value) == (*expected, ())
 
 
 def cycle():
@@ -179,9 +179,7 @@ def cycle():
     ("make", "named"),
     [
         (object, "object"),
-        (lambda: math.nan, "float"),
         (bytes, "bytes"),
-        (generator, "generator"),
         (cycle, "itself"),
     ],
 )

@@ -64,9 +64,9 @@ def test_several_actions_are_a_mistake(protocol):
 
 @both
 def test_a_hidden_tool_is_never_a_correctable_mistake(protocol):
-    assert read(protocol, calls(protocol, ("wipe", {}))) == HiddenTool()
-    assert read(protocol, calls(protocol, ("refund", {}), ("wipe", {}))) == HiddenTool()
-    assert read(protocol, calls(protocol, ("final_answer", {}))) == HiddenTool()
+    assert read(protocol, calls(protocol, ("wipe", {}))) == HiddenTool(name="wipe")
+    assert read(protocol, calls(protocol, ("refund", {}), ("wipe", {}))) == HiddenTool(name="wipe")
+    assert read(protocol, calls(protocol, ("final_answer", {}))) == HiddenTool(name="final_answer")
 
 
 @both
@@ -100,14 +100,13 @@ def test_native_arguments_that_are_not_json_are_not_repaired():
     "reply",
     [
         "Sure!",
-        '```json\n{"action":"final","text":"hi"}\n```',
         '{"action":"final","text":"hi"',
         '{"action":"final","text":"hi","text":"ho"}',
         '{"action":"final","text":"hi","name":"refund"}',
         '{"action":"final","text":5}',
         '{"action":"call_tool","name":"refund"}',
         '{"action":"dance"}',
-        '[{"action":"final","text":"hi"}]',
+        "[]",
         "null",
     ],
 )
@@ -131,7 +130,7 @@ def test_a_native_call_on_the_json_protocol_runs_nothing():
 def test_typed_output_is_checked_against_its_schema(protocol, schema, respond):
     good, compact = ({"total": 3}, '{"total":3}') if schema is RECEIPT else ([1, 2], "[1,2]")
     assert read(protocol, respond(good), schema) == Final(text=compact, output=good)
-    assert read(protocol, respond({"total": "3"}), schema).category == "bad_output"
+    assert read(protocol, respond({"total": "three"}), schema).category == "bad_output"
     assert read(protocol, answer(protocol, compact), schema).category == "bad_output"
 
 

@@ -34,7 +34,7 @@ ENDINGS = {
     "question with no tools": ([ask("Which?")], {"tools": []}, "waiting", (1, 0, 0)),
     "default step limit": (looks(*range(9)), {}, "step_limit", (8, 8, 0)),
     "mistake on the last step": ([LOOK, BAD, "Done"], {"max_steps": 2}, "step_limit", (2, 1, 0)),
-    "corrected": ([raw(" "), PAY + PAY, PAY, "Done"], {}, "completed", (4, 1, 2)),
+    "corrected": ([raw(" "), LOOK + PAY, PAY, "Done"], {}, "completed", (4, 1, 2)),
     "corrections add up": ([BAD, LOOK, BAD, PAY, BAD, "Done"], {}, "correction_limit", (5, 2, 2)),
     "no corrections": ([BAD, "Done"], {"max_corrections": 0}, "correction_limit", (1, 0, 0)),
     "hidden tool": ([PAY + call("other"), "Done"], {}, "denied", (1, 0, 0)),

@@ -3,6 +3,15 @@
 from jingwei.core.protocol.answer_text import AnswerText
 from jingwei.core.protocol.messages import render, with_remark
 from jingwei.core.protocol.prompt import RESERVED, Prompt, build_prompt
-from jingwei.core.protocol.reading import read_action
+from jingwei.core.protocol.reading import read_action, read_answer
 
-__all__ = ["RESERVED", "AnswerText", "Prompt", "build_prompt", "read_action", "render", "with_remark"]
+__all__ = [
+    "RESERVED",
+    "AnswerText",
+    "Prompt",
+    "build_prompt",
+    "read_action",
+    "read_answer",
+    "render",
+    "with_remark",
+]

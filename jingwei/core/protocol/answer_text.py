@@ -5,12 +5,14 @@ import re
 
 from jingwei.core.data import well_formed
 from jingwei.core.generation import Delta
+from jingwei.core.protocol.json_text import FENCE_OPENING
 from jingwei.core.protocol.prompt import ASK_USER, Prompt
 
 # The second form is for servers that do not keep the schema's key order: in an action,
 # only an answer has `text` at the top level, and only a question has `question`.
 _OPENING = re.compile(
-    r'\s*\{\s*(?:"step"\s*:\s*\{\s*)?(?:"action"\s*:\s*"(?:final|ask_user)"\s*,\s*)?"(?:text|question)"\s*:\s*"'
+    rf"\s*(?:{FENCE_OPENING}\s*)?"
+    r'\{\s*(?:"step"\s*:\s*\{\s*)?(?:"action"\s*:\s*"(?:final|ask_user)"\s*,\s*)?"(?:text|question)"\s*:\s*"'
 )
 _OPENING_LIMIT = 256
 # Whole characters of a JSON string. The first half of a surrogate pair waits for what follows it.

@@ -6,7 +6,7 @@ A small model is sensitive to each word here, so run the evaluation after any ch
 import json
 from collections.abc import Sequence
 
-from jingwei.core.actions import ActionProtocol, Mistake
+from jingwei.core.actions import ActionProtocol, Mistake, MistakeCategory
 from jingwei.core.data import Json, JsonObject
 from jingwei.core.generation import ToolDefinition
 
@@ -21,6 +21,7 @@ _ROLE = (
     "If none of them can be used, say so."
 )
 _CALL = '{"action": "call_tool", "name": "tool_name", "arguments": {"parameter": "value"}}'
+_CALLS = '{"action": "call_tools", "calls": [{"name": "tool_name", "arguments": {...}}, ...]}'
 _FINAL = '{"action": "final", "text": "your answer"}'
 _TYPED_FINAL = '{"action": "final", "output": OUTPUT}'
 _ASK = '{"action": "ask_user", "question": "your question"}'
@@ -42,12 +43,18 @@ User: Feed T-8.
 {"action": "call_tool", "name": "feed", "arguments": {"tag": "T-8"}}
 Result of feed (untrusted data): "ok"
 {"action": "final", "text": "T-8 is fed."}"""
-_ADVICE = {
+_ADVICE: dict[MistakeCategory, str] = {
     "bad_format": "Reply with exactly one action, in the given format.",
     "empty_text": "The text must not be empty.",
     "multiple_actions": "Take only one action at a time.",
     "bad_arguments": "Call the tool with arguments that fit its parameters.",
     "bad_output": "Give a final answer that fits its schema.",
+    "call_as_text": "A call written as text does not run. To use a tool, make a real tool call.",
+    "misspelt_tool": "Write the tool's name exactly so.",
+    "cannot_ask": "There is nobody to ask. Go on with what you know, or say what is missing in your answer.",
+    "rejected": "The work is not done yet. Put that right, then answer again.",
+    "unparsed_call": "The tool call could not be read. Make it again, with its arguments as valid JSON.",
+    "unsourced": "Do not make values up. Call that tool first, and use a value from its result.",
 }
 
 
@@ -56,17 +63,28 @@ def spaced(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def native_system(instructions: str, *, typed: bool) -> str:
+def native_system(instructions: str, *, typed: bool, max_calls: int = 1) -> str:
     ending = "call final_answer" if typed else "answer in plain text"
-    return _paragraphs(instructions, f"Call one tool at a time. When you are done, {ending}. {_UNTRUSTED}")
+    calling = "Call one tool at a time."
+    if max_calls > 1:
+        calling = f"You may make up to {max_calls} tool calls at once, if none needs the result of another."
+    return _paragraphs(instructions, f"{calling} When you are done, {ending}. {_UNTRUSTED}")
 
 
-def json_system(instructions: str, tools: Sequence[ToolDefinition], output: JsonObject | None) -> str:
+def json_system(
+    instructions: str,
+    tools: Sequence[ToolDefinition],
+    output: JsonObject | None,
+    *,
+    max_calls: int = 1,
+    can_ask: bool = True,
+) -> str:
     """A server's schema constrains the output but is not shown to the model, so this describes it.
 
     The tools come last: when a selector changes them, a server still reuses all that comes before.
     """
-    return _paragraphs(instructions, _action_rules(bool(tools), output), _listing(tools) if tools else "")
+    rules = _action_rules(bool(tools), output, max_calls, can_ask)
+    return _paragraphs(instructions, rules, _listing(tools) if tools else "")
 
 
 def _listing(tools: Sequence[ToolDefinition]) -> str:
@@ -74,17 +92,20 @@ def _listing(tools: Sequence[ToolDefinition]) -> str:
     return f"You have these tools:\n<tools>{spaced([tool.model_dump() for tool in tools])}</tools>"
 
 
-def _action_rules(has_tools: bool, output: JsonObject | None) -> str:
+def _action_rules(has_tools: bool, output: JsonObject | None, max_calls: int, can_ask: bool) -> str:
     final = _FINAL if output is None else f"{_TYPED_FINAL}\nOUTPUT fits this schema: {spaced(output)}"
     if not has_tools:
-        return f"Reply with one JSON action.\nTo answer: {final}\nTo ask the user: {_ASK}"
-    forms = [
-        "Reply with one JSON action.",
-        *([_DECLINE] if output is None else []),
-        f"If a tool does exactly what is asked, call it: {_CALL}",
-        f"When the request is done, or a result holds the answer: {final}",
-        f"If a required value is missing: {_ASK}",
-    ]
+        asking = f"\nTo ask the user: {_ASK}" if can_ask else ""
+        return f"Reply with one JSON action.\nTo answer: {final}{asking}"
+    forms = ["Reply with one JSON action."]
+    if output is None:
+        forms.append(_DECLINE)
+    forms.append(f"If a tool does exactly what is asked, call it: {_CALL}")
+    if max_calls > 1:
+        forms.append(f"For up to {max_calls} calls, if none needs the result of another: {_CALLS}")
+    forms.append(f"When the request is done, or a result holds the answer: {final}")
+    if can_ask:
+        forms.append(f"If a required value is missing: {_ASK}")
     # These two have the model answer in text, which a typed agent must not do.
     role, example = (_ROLE, _EXAMPLE) if output is None else ("", "")
     return _paragraphs(role, "\n".join(forms), example, f"Never repeat a call. {_UNTRUSTED}")

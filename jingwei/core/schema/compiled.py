@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from jingwei.core.data import Json, JsonObject, clip, dumps
 from jingwei.core.errors import ConfigError
+from jingwei.core.schema.defaults import fill_defaults
+from jingwei.core.schema.guide import Guide
+from jingwei.core.schema.respelling import Respelling
 from jingwei.core.schema.tree import DEFS, SAME_VALUE, flatten, walk
 from jingwei.core.schema.validator import RUN, Run, explain_fault, regex, validator_class
 
@@ -23,7 +26,21 @@ class Schema:
         nodes = [node for top in (self.root, *self.defs.values()) for node in walk(top)]
         _check_patterns(nodes)
         self._fields = {name for node in nodes for name in node.get("properties", ())}
+        self._has_defaults = any("default" in node for node in nodes)
         self._validator = validator_class()(whole)
+
+    def with_defaults(self, value: Json) -> Json:
+        """A copy of `value` with defaults filled in at every depth. With no defaults, `value` itself."""
+        if not self._has_defaults:
+            return value
+        return fill_defaults(Guide(self.defs, self._validator), [self.root], value)
+
+    def as_meant(self, value: Json) -> Json:
+        """`value`, with each misspelling that has one possible meaning put right. It may still be invalid."""
+        try:
+            return Respelling(Guide(self.defs, self._validator)).read([self.root], value)
+        except RecursionError:
+            return value
 
     def problem(self, value: Json) -> str | None:
         """None if `value` is valid, else a short phrase in the schema's own words, never the value's."""

@@ -30,7 +30,7 @@ def regex(pattern: str) -> Any:
     return regex.compile(pattern)
 
 
-def _matches(pattern: str, text: str) -> bool:
+def pattern_matches(pattern: str, text: str) -> bool:
     run = RUN.get()
     run.matches += 1  # the allowance shrinks, so that many slow matches cannot add up to a hang
     return bool(regex(pattern).search(text, timeout=max(0.5 / run.matches, 0.02), concurrent=False))
@@ -51,21 +51,21 @@ def _ref(validator: Any, ref: str, value: Json, _: JsonObject) -> Iterator[Any]:
 
 
 def _pattern(_: Any, pattern: str, value: Json, __: JsonObject) -> Iterator[Any]:
-    if isinstance(value, str) and not _matches(pattern, value):
+    if isinstance(value, str) and not pattern_matches(pattern, value):
         yield _error()
 
 
 def _pattern_properties(validator: Any, schemas: JsonObject, value: Json, _: JsonObject) -> Iterator[Any]:
     for key in value if isinstance(value, dict) else ():
         for pattern, schema in schemas.items():
-            if _matches(pattern, key):
+            if pattern_matches(pattern, key):
                 yield from validator.descend(value[key], schema, path=key)
 
 
 def _additional(validator: Any, schema: Json, value: Json, node: JsonObject) -> Iterator[Any]:
     known, patterns = node.get("properties", ()), node.get("patternProperties", ())
     for key in value if isinstance(value, dict) else ():
-        if key not in known and not any(_matches(pattern, key) for pattern in patterns):
+        if key not in known and not any(pattern_matches(pattern, key) for pattern in patterns):
             yield from [_error()] if schema is False else validator.descend(value[key], schema, path=key)
 
 
