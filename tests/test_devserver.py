@@ -54,6 +54,7 @@ async def test_a_server_is_private_locked_and_keeps_its_state(tmp_path):
         assert folder.stat().st_mode & 0o777 == 0o700
         assert (folder / ".gitignore").read_text() == "*\n"
         assert (folder / "temporal.db-wal").exists()
+        assert [path.name for path in folder.iterdir() if path.stat().st_mode & 0o077] == []
         with pytest.raises(Refused, match=f"Process {os.getpid()} ") as caught:
             await dev_server(folder).__aenter__()
         assert caught.value.reason == "locked"
@@ -70,6 +71,30 @@ async def test_a_server_is_private_locked_and_keeps_its_state(tmp_path):
         assert (kept.status, kept.typed_search_attributes[key]) == (WorkflowExecutionStatus.RUNNING, "red")
         psutil.Process(again.pid).parent().kill()
     await until_gone([again.pid])
+
+
+async def kill_and_await_successor(server):
+    os.kill(dead := server.pid, signal.SIGKILL)
+    async with asyncio.timeout(90):
+        while server.pid == dead:
+            await asyncio.sleep(0.02)
+
+
+async def test_a_server_that_dies_is_restarted_with_its_state_until_it_has_died_too_often(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "temporal.db").touch(0o644)
+    with pytest.raises(Unavailable, match=r"did not stay up after 1 restarts.*server\.log"):
+        async with dev_server(tmp_path, restarts=1) as server:
+            client = await Client.connect(server.address)
+            parked = await client.start_workflow("parked", id="kept", task_queue="none")
+            await kill_and_await_successor(server)
+            assert (await parked.describe()).status == WorkflowExecutionStatus.RUNNING
+            assert json.loads((tmp_path / "server.json").read_text()) == vars(server)
+            await kill_and_await_successor(server)
+    assert not asyncio.current_task().cancelling()
+    assert not (tmp_path / "server.json").exists()
+    # The folder is the user's own, so it keeps its mode. Our files in it do not.
+    assert [path for path in (tmp_path, *tmp_path.iterdir()) if path.stat().st_mode & 0o077] == [tmp_path]
 
 
 OWNER = """

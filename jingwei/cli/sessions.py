@@ -93,6 +93,21 @@ async def prune(terminal: "Terminal", older_than: float) -> None:
     terminal.either(f"Sessions deleted: {deleted}.", {"deleted": deleted})
 
 
+@command("backup")
+@click.argument("target")
+async def backup(terminal: "Terminal", target: str) -> None:
+    """Back the journal up to a new file.
+
+    Workers may go on running. TARGET is a path, and the file is itself a SQLite journal.
+    """
+    from jingwei.cli.journals import existing_journal
+    from jingwei.journal.backup import backup
+
+    async with existing_journal() as journal:
+        sessions = await backup(journal, target)
+    terminal.either(f"Sessions backed up to {target}: {sessions}.", {"backed_up": sessions})
+
+
 @command("copy")
 @click.argument("target_url")
 async def copy(terminal: "Terminal", target_url: str) -> None:
@@ -103,14 +118,14 @@ async def copy(terminal: "Terminal", target_url: str) -> None:
     from contextlib import AsyncExitStack
 
     from jingwei.cli.journals import existing_journal
-    from jingwei.journal import backup
+    from jingwei.journal.backup import copy
     from jingwei.journal.journal import Journal
 
     async with existing_journal() as source, AsyncExitStack() as stack:
         target = await Journal.open(target_url, source.cipher)
         stack.push_async_callback(target.close)
-        copied = await backup.copy(source, target)
+        copied = await copy(source, target)
     terminal.either(f"Sessions copied: {copied}. Set JINGWEI_STORE to the new journal.", {"copied": copied})
 
 
-COMMANDS = [show, list_sessions, export, delete, prune, copy]
+COMMANDS = [show, list_sessions, export, delete, prune, backup, copy]

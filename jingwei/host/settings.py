@@ -7,8 +7,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from jingwei.journal.cipher import Cipher
+from jingwei.journal.files import STATE_FOLDER
 
-FOLDER = Path(".jingwei")
+FOLDER = Path(STATE_FOLDER)
 
 
 def store_url(given: str | None = None, folder: Path = FOLDER) -> str:
@@ -24,7 +25,7 @@ def embedded_address(folder: Path = FOLDER) -> str | None:
     """The address of the embedded server in this folder, if one is running."""
     try:
         address = str(json.loads((folder / "server.json").read_text())["address"])
-        with FileLock(folder / "lock", timeout=0):
+        with FileLock(folder / "lock", timeout=0, mode=0o600):
             return None
     except FileNotFoundError:
         return None

@@ -13,12 +13,19 @@ def no_journal(place: object) -> Refused:
     return Refused("no_journal", f"There is no journal at {place}. {advice}")
 
 
+def sqlite_file(url: str) -> Path | None:
+    """The file that a URL names, if it is SQLite's."""
+    scheme, _, rest = url.strip().partition("://")
+    if scheme.lower() != "sqlite" or not rest.startswith("/") or not rest.strip("/"):
+        return None
+    # As in file: URLs, the path starts at the third slash; `sqlite:///./x.db` is relative.
+    path = rest[1:] if rest.startswith(("/./", "/../", "/~", "//")) or rest[2:3] == ":" else rest
+    return Path(path).expanduser().absolute()
+
+
 async def connect_database(url: str, create: bool) -> Database:
     scheme, _, rest = url.strip().partition("://")
-    if scheme.lower() == "sqlite" and rest.startswith("/") and rest.strip("/"):
-        # As in file: URLs, the path starts at the third slash; `sqlite:///./x.db` is relative.
-        path = rest[1:] if rest.startswith(("/./", "/../", "/~", "//")) or rest[2:3] == ":" else rest
-        file = Path(path).expanduser().absolute()
+    if file := sqlite_file(url):
         if not create and not file.exists():
             raise no_journal(file)
         return Sqlite(file)

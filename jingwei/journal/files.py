@@ -13,18 +13,32 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private_folder(folder: Path) -> None:
-    """Make the folder for its owner alone. One that exists is the user's to set, unless it is ours."""
+    """Make the folder for its owner alone. One that exists keeps its mode, unless it is Jingwei's own."""
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(mode=0o700, exist_ok=True)
     if folder.name == STATE_FOLDER:
-        for path in (folder, *folder.iterdir()):
-            if path == folder or not path.is_symlink():
+        make_private(folder)
+        for path in folder.iterdir():
+            if not path.is_symlink():
                 make_private(path)
+        keep_out_of_git(folder)
+
+
+def keep_out_of_git(folder: Path) -> None:
+    ignore = folder / ".gitignore"
+    if not ignore.exists():
+        with suppress(OSError):  # A folder that cannot be written to can still be read.
+            write_private(ignore, "*\n")
+
+
+def write_private(path: Path, text: str) -> None:
+    make_private_file(path)
+    path.write_text(text)
 
 
 def make_private(path: Path) -> None:
-    # Another process may remove a file at any time, and only a file's owner can change its mode.
-    with suppress(FileNotFoundError, PermissionError):
+    # The file may be gone, someone else's, or on a disk that is read-only or has no modes.
+    with suppress(OSError):
         mode = stat.S_IMODE(path.stat().st_mode)
         if mode & _OTHERS:
             path.chmod(mode & ~_OTHERS)

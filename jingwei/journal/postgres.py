@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -22,7 +22,7 @@ import psycopg
 from jingwei.core.errors import JournalError
 from jingwei.journal.pipeline import Pipeline
 from jingwei.journal.postgres_url import SPELLING, read_url
-from jingwei.journal.sql import PATIENCE, Mode, Sql, Statement, T
+from jingwei.journal.sql import BATCH_ROWS, PATIENCE, Mode, Sql, Statement, T
 
 _THREADS = 8
 _ON_LOOP = 0 if sys.platform == "win32" else 8  # Windows' event loop cannot watch libpq's socket
@@ -80,6 +80,12 @@ class _Transaction:
         self._pipeline.block(self._deadline)
         self._deadline = time.monotonic() + self._patience  # it is silence that is limited, not work
         return self._pipeline.rows()
+
+    def batches(self, query: str) -> Iterator[Sequence[tuple[Any, ...]]]:
+        self(f"DECLARE batches NO SCROLL CURSOR FOR {query}")
+        while rows := self(f"FETCH {BATCH_ROWS} FROM batches"):
+            yield rows
+        self("CLOSE batches")
 
     def lock_schema(self) -> None:
         self._patience = _SCHEMA_PATIENCE  # one change to a large table may take minutes
@@ -139,8 +145,12 @@ class Postgres:
 
         return await self._patiently(attempt)
 
+    async def snapshot(self, work: Callable[[Sql], T]) -> T:
+        return await self.transact(work, "read")
+
     async def scrub(self) -> bool:
-        return True
+        """Only VACUUM FULL drops the bytes of a deleted row, and it would lock every worker out."""
+        return False
 
     async def close(self) -> None:
         self._closed = True

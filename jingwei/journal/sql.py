@@ -1,6 +1,6 @@
 """What the journal needs from a database, and its tables. Both stores run the same SQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 from uuid import uuid4
 
@@ -15,6 +15,7 @@ Statement = tuple[str, tuple[Any, ...]]
 
 PATIENCE = 20
 """Seconds for which a transaction is tried again while the database is locked or restarting."""
+BATCH_ROWS = 128
 
 
 class Sql(Protocol):
@@ -26,6 +27,9 @@ class Sql(Protocol):
     """An expression for the database's own clock, in seconds since the epoch."""
 
     def __call__(self, statement: str, *parameters: Any) -> Sequence[tuple[Any, ...]]: ...
+
+    def batches(self, query: str) -> Iterator[Sequence[tuple[Any, ...]]]:
+        """The rows of a query, a few at a time, for one that may not fit in memory."""
 
     def lock_schema(self) -> None: ...
 
@@ -49,8 +53,11 @@ class Database(Protocol):
         If the reply to a commit is lost, they are run again, and may then collide with their own rows.
         """
 
+    async def snapshot(self, work: Callable[[Sql], T]) -> T:
+        """As a `read` transaction, for long work: it runs in a thread, and holds up no other transaction."""
+
     async def scrub(self) -> bool:
-        """Clear deleted rows out of the database's files. False if something in use held that up."""
+        """Clear deleted rows out of the database's files, as far as it can. True if no trace is left."""
 
     async def close(self) -> None: ...
 

@@ -10,14 +10,14 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from jingwei.core.errors import JournalError
 from jingwei.journal import files
-from jingwei.journal.sql import PATIENCE, Mode, Sql, Statement, T
+from jingwei.journal.sql import BATCH_ROWS, PATIENCE, Mode, Sql, Statement, T
 
 _SETTINGS = (
     "PRAGMA journal_mode = WAL",
@@ -28,6 +28,9 @@ _SETTINGS = (
     "PRAGMA checkpoint_fullfsync = ON",
     "PRAGMA secure_delete = ON",
 )
+_LARGEST_REWRITE = 64 * 2**20
+"""Bytes of rows up to which `scrub` rewrites the file. Every writer waits while it does."""
+_SCRUB_PATIENCE = 3
 
 
 class _LogSync:
@@ -87,6 +90,11 @@ class Sqlite:
     def __call__(self, statement: str, *parameters: Any) -> Sequence[tuple[Any, ...]]:
         return self._connection.execute(statement, parameters).fetchall()
 
+    def batches(self, query: str) -> Iterator[Sequence[tuple[Any, ...]]]:
+        cursor = self._connection.execute(query)
+        while rows := cursor.fetchmany(BATCH_ROWS):
+            yield rows
+
     def lock_schema(self) -> None:
         """The write transaction already excludes every other."""
 
@@ -114,13 +122,57 @@ class Sqlite:
 
         return await self._patiently(attempt, mode)
 
+    async def snapshot(self, work: Callable[[Sql], T]) -> T:
+        return await self._apart(lambda own: own.transact(work, "read"))
+
     async def scrub(self) -> bool:
-        return True
+        return await self._apart(Sqlite._scrub)
 
     async def close(self) -> None:
         self._log_sync.close()
         with self._one_thread:
             self._connection.close()
+
+    async def _apart(self, job: Callable[["Sqlite"], Awaitable[T]]) -> T:
+        """Run a long job on a connection and a thread of its own."""
+
+        async def run() -> T:
+            own = Sqlite(self.path)
+            try:
+                return await job(own)
+            finally:
+                await own.close()
+
+        return await asyncio.to_thread(lambda: asyncio.run(run()))
+
+    async def _scrub(self) -> bool:
+        """`secure_delete` zeroes a deleted row, but not its copies.
+
+        Those are in the log, and now and then in the unused part of a page that the row was moved out of.
+        """
+
+        def rewrite() -> bool:
+            self._prepare_to_write()
+            [(size,)] = self(
+                "SELECT (page_count - freelist_count) * page_size "
+                "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            )
+            if size > _LARGEST_REWRITE:
+                return False
+            self("VACUUM")
+            return True
+
+        def empty_the_log() -> bool:
+            [(held_up, _, _)] = self("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not held_up
+
+        rewritten = await self._patiently(rewrite, "write")
+        deadline = time.monotonic() + _SCRUB_PATIENCE
+        while not await self._patiently(empty_the_log, "write"):
+            if time.monotonic() > deadline:  # A long reader, such as a backup, still needs the log.
+                return False
+            await asyncio.sleep(0.01)
+        return rewritten
 
     async def _patiently(self, attempt: Callable[[], T], mode: Mode) -> T:
         deadline, pause = time.monotonic() + PATIENCE, 0.001
@@ -145,12 +197,16 @@ class Sqlite:
     def _begin(self, mode: Mode) -> None:
         if mode == "read":
             self._connection.execute("BEGIN")
-            return
+        else:
+            self._prepare_to_write()
+            self._connection.execute("BEGIN IMMEDIATE")
+
+    def _prepare_to_write(self) -> None:
+        """Not done on opening, so that reading a backup leaves it as it is."""
         if not self._ready_to_write:
             for setting in _SETTINGS:
                 self(setting)
             self._ready_to_write = True
-        self._connection.execute("BEGIN IMMEDIATE")
 
     def _failure(self, error: Exception) -> JournalError:
         return JournalError(

@@ -16,6 +16,8 @@ from jingwei.workers.devserver import DevServer, dev_server
 from jingwei.workers.worker import Worker, pools_of
 from jingwei.workflows.wire import SEARCH_ATTRIBUTES
 
+_RESTARTS = 3
+
 
 @asynccontextmanager
 async def serve_all(
@@ -30,7 +32,9 @@ async def serve_all(
     gather_agents(agents)
     pools = set().union(*map(pools_of, agents))
     async with (
-        dev_server(folder, port=port, ui_port=ui_port, search_attributes=SEARCH_ATTRIBUTES) as server,
+        dev_server(
+            folder, port=port, ui_port=ui_port, search_attributes=SEARCH_ATTRIBUTES, restarts=_RESTARTS
+        ) as server,
         # Whatever the environment says of another Temporal does not apply to this one.
         await connect(
             server.address, store=store, folder=folder, namespace="default", tls=False, api_key=None

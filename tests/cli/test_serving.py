@@ -37,6 +37,24 @@ def test_dev_serves_its_folder_refuses_a_second_and_leaves_no_process(project):
     assert children and not any(child.is_running() for child in children)
 
 
+@pytest.mark.slow
+def test_dev_restarts_its_server_and_exits_once_it_will_not_stay_up(project, tmp_path):
+    def server_pid():
+        return json.loads((tmp_path / ".jingwei" / "server.json").read_text())["pid"]
+
+    with project.serving("dev", "app.py", "--port", "0", "--ui-port", "0") as dev:
+        own = project.but(TEMPORAL_ADDRESS=dev.facts["address"])
+        assert own.spawn("run", "desk", "refund 5", "--session", "s")[0] == 0
+        for _ in range(3):
+            psutil.Process(dead := server_pid()).kill()
+            until(lambda: server_pid() != dead)
+        assert own.spawn("approve", "s")[:2] == (0, 'Done: "paid 5"\n')
+        psutil.Process(server_pid()).kill()
+        assert dev.wait(PATIENCE) == 1
+        assert "did not stay up after 3 restarts" in dev.stdout.read() + dev.log.read_text()
+    assert "Traceback" not in dev.log.read_text()
+
+
 def test_one_command_runs_an_app_and_another_answers_it(project):
     status, out, err = project.spawn("run", "desk", "refund 5", "--app", "app.py")
     assert (status, out) == (0, 'Approval needed: refund {"note": "5"}\n')

@@ -79,7 +79,7 @@ def test_show_reads_a_running_turn_with_temporal_down(cli, desk, name, dead_addr
 
 @pytest.mark.parametrize(
     "words",
-    ["show s", "export s", "delete s", "prune --older-than 1d", "copy sqlite:///./new.db"],
+    ["show s", "export s", "delete s", "prune --older-than 1d", "copy sqlite:///./new.db", "backup new.db"],
 )
 def test_no_journal_is_made_where_there_is_none(alone, words):
     result = alone(*words.split())

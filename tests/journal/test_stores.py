@@ -6,19 +6,9 @@ import time
 import pytest
 
 from jingwei.core.errors import JournalError
-from jingwei.journal.connect import connect_database
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 INSERT = "INSERT INTO notes VALUES (?, ?)"
-
-
-@pytest.fixture
-async def database(store):
-    opened = await connect_database(store, create=True)
-    create = "CREATE TABLE notes (id BIGINT PRIMARY KEY, body {} NOT NULL)"
-    await opened.transact(lambda sql: sql(create.format(sql.blob)), "durable")
-    yield opened
-    await opened.close()
 
 
 async def notes(database):

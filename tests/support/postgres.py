@@ -9,13 +9,17 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from jingwei.workers.temporal_cli import from_conda_forge
 
 IS_ROOT = os.geteuid() == 0
+AS_NOBODY = {"user": "nobody", "group": pwd.getpwnam("nobody").pw_gid, "extra_groups": []} if IS_ROOT else {}
+"""Options for `Popen`. Neither PostgreSQL nor PgBouncer will run as root."""
 
 
 def find_postgres():
@@ -36,7 +40,13 @@ def find_postgres():
 class Postgres:
     """Inside `with Postgres() as server`, it runs at `server.url`. A restart keeps the port."""
 
-    def __init__(self):
+    def __init__(self, **settings):
+        # Tests crash the server and never the machine, so by default nothing has to reach the disk.
+        self._settings = {
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "fsync": "off",
+        } | settings
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.password = secrets.token_hex(16)
@@ -70,8 +80,7 @@ class Postgres:
         """Return once the server takes connections."""
         if self._process:
             return
-        # Tests crash the server and never the machine, so nothing has to reach the disk.
-        settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
         self._process = self._spawn("postgres", f"--port={self.port}", "--max_connections=200", *settings)
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:
@@ -93,6 +102,22 @@ class Postgres:
         self.stop(immediate)
         self.start()
 
+    @contextmanager
+    def frozen(self):
+        """The server's processes stand still, and its connections stay open."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()  # first, so that it starts no more
+        processes = [server, *server.children(recursive=True)]
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
     def _url(self, database):
         return f"postgresql://jingwei:{self.password}@127.0.0.1:{self.port}/{database}"
 
@@ -106,10 +131,6 @@ class Postgres:
             raise RuntimeError(f"initdb failed:\n{self._log.read_text()}")
 
     def _spawn(self, program, *arguments):
-        # PostgreSQL refuses to run as root.
-        user = (
-            {"user": "nobody", "group": pwd.getpwnam("nobody").pw_gid, "extra_groups": []} if IS_ROOT else {}
-        )
         with self._log.open("ab") as log:
             return subprocess.Popen(
                 [self._programs / program, "-D", "data", *arguments],
@@ -118,5 +139,5 @@ class Postgres:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **user,
+                **AS_NOBODY,
             )
