@@ -1,9 +1,8 @@
 """Jingwei's entry in a side-by-side race: the public API, with only the limits that the work needs raised.
 
-The race supplies the module `work`. Set RACE_EFFECT=read_only to race with a tool that is safe to repeat.
+The race supplies the module `work`. The journal is SQLite, unless `work.STORE` names another.
 """
 
-import os
 from contextlib import asynccontextmanager
 
 import work
@@ -13,7 +12,7 @@ from jingwei import Agent, Budget, Model, tool
 
 
 @asynccontextmanager
-async def runner(effect=None):
+async def runner():
     model = Model(
         "scripted", base_url=work.MODEL_URL, native_tools=True, context_window=400_000, concurrency=64
     )
@@ -21,12 +20,13 @@ async def runner(effect=None):
         "racer",
         model=model,
         instructions=work.INSTRUCTIONS,
-        tools=[tool(work.record, effect=effect or os.environ.get("RACE_EFFECT", "write"))],
+        tools=[tool(work.record, effect="write")],
         max_steps=128,
         budget=Budget(input_tokens=50_000_000),
     )
+    store = getattr(work, "STORE", None) or f"sqlite:///{work.SCRATCH}/journal.db"
     async with (
-        await jingwei.connect(work.TEMPORAL, store=f"sqlite:///{work.SCRATCH}/journal.db") as client,
+        await jingwei.connect(work.TEMPORAL, store=store) as client,
         jingwei.Worker(client, [agent]),
     ):
 

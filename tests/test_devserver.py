@@ -82,7 +82,7 @@ async def kill_and_await_successor(server):
 
 async def test_a_server_that_dies_is_restarted_with_its_state_until_it_has_died_too_often(tmp_path):
     tmp_path.chmod(0o755)
-    (tmp_path / "temporal.db").touch(0o644)
+    (tmp_path / "temporal.db-wal").touch(0o644)
     with pytest.raises(Unavailable, match=r"did not stay up after 1 restarts.*server\.log"):
         async with dev_server(tmp_path, restarts=1) as server:
             client = await Client.connect(server.address)

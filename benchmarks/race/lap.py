@@ -8,14 +8,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from platformdirs import user_cache_path
 from temporalio.client import Client
 
-from benchmarks.race.model import model_server
-from benchmarks.race.plan import Entrant, Workload
+from benchmarks.race.model import Order, model_server
+from benchmarks.race.plan import OURS, Entrant, Setup, Workload
+from benchmarks.race.proxy import delaying_proxy
 from jingwei.workers.devserver import dev_server
+from tests.support.postgres import Postgres
 
 ROOT = Path(__file__).parents[2]
 _LAP_SECONDS = 600
@@ -40,42 +44,61 @@ def interpreter(entrant: Entrant) -> Path:
 
 
 async def history_bytes(temporal: Client, workflows: int) -> int:
-    """The size of all histories, once the server's index has caught up with this many closed workflows."""
+    """The size of all histories but the warm-up's, once the server's index has this many closed workflows."""
     async with asyncio.timeout(60):
         while True:
             runs = [run async for run in temporal.list_workflows()]
             if len(runs) >= workflows and all(run.close_time for run in runs):
-                return sum(run.raw_info.history_size_bytes for run in runs)
+                runs.sort(key=lambda run: run.start_time)
+                return sum(run.raw_info.history_size_bytes for run in runs[1:])
             await asyncio.sleep(0.1)
 
 
-async def run_lap(entrant: Entrant, workload: Workload, *, stock: bool) -> dict[str, float]:
-    order, turns = workload.order, workload.turns + 1  # with the warm-up
-    with tempfile.TemporaryDirectory(prefix="jingwei-race-") as scratch:
-        async with model_server() as model, dev_server(Path(scratch, "temporal"), tuned=not stock) as server:
-            await asyncio.sleep(1)  # The server starts workers of its own after it first answers.
-            job = {
-                "file": str(entrant.file),
-                "prompt": str(order),
-                "answer": order.answer,
-                "steps": order.steps,
-                "turns": workload.turns,
-                "at_once": workload.at_once,
-                "server_pid": server.pid,
-            }
-            places = {"LAP_MODEL_URL": model.url, "LAP_TEMPORAL": server.address, "LAP_SCRATCH": scratch}
-            await _drive(entrant, job, places)
-            figures = json.loads(Path(scratch, "figures.json").read_text())
-            requests, due = (await model.tally()).requests, turns * (order.steps + 1)
-            if requests != due:
-                raise SystemExit(f"{entrant.name} made {requests} model requests where {due} were due.")
-            history = await history_bytes(await Client.connect(server.address), turns * entrant.on_temporal)
-    return figures | {"history_kb": history / turns / 1000}
+async def run_lap(
+    entrant: Entrant, workload: Workload, setup: Setup, postgres: Postgres | None
+) -> dict[str, float]:
+    async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="jingwei-race-"))
+        server = await stack.enter_async_context(dev_server(Path(scratch, "temporal"), tuned=setup.tuned))
+        job = {
+            "file": str(entrant.file),
+            "warm_up": _errand(workload.warm_up),
+            "errand": _errand(workload.order),
+            "pace": {"turns": workload.turns, "at_once": workload.at_once, "seconds": workload.seconds},
+            "server_pid": server.pid,
+            "server_settled": time.time() + 2,  # It starts workers of its own after it first answers.
+            "trips_file": None,
+        }
+        model = await stack.enter_async_context(model_server())
+        places = {"LAP_MODEL_URL": model.url, "LAP_TEMPORAL": server.address, "LAP_SCRATCH": scratch}
+        if setup.distance:
+            port = int(server.address.rpartition(":")[2])
+            to_temporal = stack.enter_context(delaying_proxy(port, setup.distance))
+            places["LAP_TEMPORAL"] = f"127.0.0.1:{to_temporal.port}"
+        if setup.distance and entrant is OURS:
+            to_journal = stack.enter_context(delaying_proxy(postgres.port, setup.distance))
+            places["LAP_STORE"] = postgres.new_database(port=to_journal.port)
+            job["trips_file"] = str(to_journal.count_file)
+
+        await _drive(entrant, job, places)
+        figures = json.loads(Path(scratch, "figures.json").read_text())
+        turns, requests = figures["turns"], (await model.tally()).requests
+        due = (workload.warm_up.steps + 1) + turns * (workload.order.steps + 1)
+        if requests != due:
+            raise SystemExit(f"{entrant.name} made {requests} model requests where {due} were due.")
+        if entrant.on_temporal:
+            history = await history_bytes(await Client.connect(server.address), turns + 1)
+            figures["history_kb"] = history / turns / 1000
+    return figures | {"steps": workload.order.steps}
+
+
+def _errand(order: Order) -> dict[str, object]:
+    return {"prompt": str(order), "answer": order.answer, "steps": order.steps}
 
 
 async def _drive(entrant: Entrant, job: dict[str, object], places: dict[str, str]) -> None:
     # The user's own settings must not change an entrant, nor send its traces anywhere.
-    foreign = ("JINGWEI_", "TEMPORAL_", "RACE_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
+    foreign = ("JINGWEI_", "TEMPORAL_", "LAP_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     # With no bytecode cache, the sandbox would compile a peer's workflow again at every run.
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -1,4 +1,4 @@
-"""Who races, and on what."""
+"""Who races, on what, and where."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +25,6 @@ _TEMPORAL = "temporalio==1.38.0"
 _AGENTS_SDK = ("openai-agents==0.22.3", "temporalio-openai-agents==1.1.0", "openai==3.20.0", _TEMPORAL)
 
 OURS = Entrant(_HOME.parents[1] / "entrant.py", "Jingwei")
-OURS_READ_ONLY = Entrant(_HOME / "entrant_read_only.py", "Jingwei")
 PYDANTIC_AI = Entrant(
     _HOME / "temporal_pydantic_ai.py",
     "pydantic-ai",
@@ -40,7 +39,7 @@ LANGGRAPH = Entrant(
     on_temporal=False,
 )
 DEFAULT_PEERS = (PYDANTIC_AI, AGENTS_SDK)
-PEERS = (*DEFAULT_PEERS, TUNED)
+ENTRANTS = (OURS, TUNED, LANGGRAPH, *DEFAULT_PEERS)
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,15 @@ class Workload:
     order: Order
     turns: int
     at_once: int = 1
-    entrants: tuple[Entrant, ...] = (OURS, *PEERS)
+
+    @property
+    def seconds(self) -> float | None:
+        """Turns that run one at a time are timed one by one, so a slow entrant may stop after this long."""
+        return 3 if self.at_once == 1 else None
+
+    @property
+    def warm_up(self) -> Order:
+        return self.order.model_copy(update={"steps": min(self.order.steps, 2), "delay": 0})
 
     def shrunk(self) -> "Workload":
         order = self.order.model_copy(update={"steps": min(self.order.steps, 3)})
@@ -60,8 +67,31 @@ _SEVEN_STEPS = Order(steps=7, size=1000)
 WORKLOADS = {
     "answer": Workload(Order(), turns=30),
     "steps": Workload(_SEVEN_STEPS, turns=12),
-    # The peers run every tool alike, so one lap of each stands against both kinds of ours.
-    "load": Workload(_SEVEN_STEPS, turns=64, at_once=32, entrants=(OURS, *PEERS, OURS_READ_ONLY, LANGGRAPH)),
-    "long": Workload(Order(steps=100, size=2000), turns=1),
+    "load": Workload(_SEVEN_STEPS, turns=64, at_once=32),
+    "long": Workload(Order(steps=100, size=2000), turns=3),
     "slow-model": Workload(Order(steps=3, size=1000, delay=0.5), turns=128, at_once=64),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where a race is run, and who runs what there unless the command line says otherwise."""
+
+    title: str
+    workloads: tuple[str, ...]
+    entrants: tuple[Entrant, ...] = (OURS, TUNED)
+    rounds: int = 1
+    tuned: bool = False
+    distance: float = 0
+    """Seconds for a round trip to Temporal and to the journal, which is then in PostgreSQL."""
+
+
+SETUPS = {
+    "stock": Setup("A stock Temporal server", tuple(WORKLOADS), ENTRANTS, rounds=3),
+    "tuned": Setup("A tuned Temporal server", ("steps", "load", "slow-model"), tuned=True),
+    "production": Setup(
+        "A stock Temporal server and a PostgreSQL journal, each 2 ms away",
+        ("answer", "steps", "load"),
+        distance=0.002,
+    ),
 }

@@ -1,23 +1,49 @@
-"""The comparisons that the table and the chart both show."""
+"""The comparisons that the tables and the chart both show, and what we aim at in each."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
-from benchmarks.race.plan import DEFAULT_PEERS, LANGGRAPH, OURS, OURS_READ_ONLY, PEERS, TUNED, Entrant
+from benchmarks.race.plan import ENTRANTS, LANGGRAPH, OURS, TUNED, Entrant
 
-Results = dict[str, dict[str, dict[str, float]]]
+Figures = dict[str, dict[str, dict[str, float]]]
 """Medians by workload, entrant and figure."""
+Results = dict[str, Figures]
+"""By set-up."""
 
 _UNITS = {"p50_ms": "ms", "turns_per_s": "Turns/s", "history_kb": "kB", "rss_mb": "MB"}
+
+_MEASURES = (
+    ("One answer, no tool", "answer", "p50_ms"),
+    ("7 steps", "steps", "p50_ms"),
+    ("100 steps", "long", "p50_ms"),
+    ("7 steps, 32 Turns at once", "load", "turns_per_s"),
+    ("Slow model, 64 at once", "slow-model", "turns_per_s"),
+    ("History of 100 steps", "long", "history_kb"),
+    ("Worker memory, 32 at once", "load", "rss_mb"),
+)
+
+_AIMS = {
+    ("stock", "answer"): {TUNED: 1.5},
+    ("stock", "steps"): {TUNED: 15, LANGGRAPH: 1},
+    ("stock", "long"): {TUNED: 25, LANGGRAPH: 2.5},
+    ("stock", "load"): {TUNED: 4, LANGGRAPH: 1.3},
+    ("tuned", "steps"): {TUNED: 4},
+    ("tuned", "load"): {TUNED: 3.5},
+    ("tuned", "slow-model"): {TUNED: 1.5},
+    ("production", "steps"): {TUNED: 4},
+    ("production", "load"): {TUNED: 2.5},
+}
+"""How many times as fast as a peer we aim to be, by set-up and workload."""
+
+_CEILINGS = {"rss_mb": 130, "history_kb": 148}
 
 
 @dataclass(frozen=True)
 class Row:
+    setup: str
     title: str
     workload: str
     figure: str
-    ours: Entrant = OURS
-    peers: tuple[Entrant, ...] = PEERS
-    values: dict[Entrant, float] = field(default_factory=dict)
+    values: dict[Entrant, float]
 
     @property
     def unit(self) -> str:
@@ -27,34 +53,29 @@ class Row:
     def is_speed(self) -> bool:
         return self.figure in ("p50_ms", "turns_per_s")
 
-    def lead(self, *rivals: Entrant) -> float | None:
-        """How many times better we are than the best of these. Under 1, we lose."""
-        ratios = [self.values[self.ours] / self.values[rival] for rival in rivals if rival in self.values]
-        return min((ratio if self.figure == "turns_per_s" else 1 / ratio for ratio in ratios), default=None)
-
     @property
-    def leads(self) -> tuple[float | None, float | None]:
-        return self.lead(*DEFAULT_PEERS), self.lead(TUNED)
+    def ceiling(self) -> float | None:
+        """What our own figure should not exceed."""
+        return _CEILINGS.get(self.figure)
+
+    def aim(self, rival: Entrant) -> float | None:
+        return _AIMS.get((self.setup, self.workload), {}).get(rival) if self.is_speed else None
+
+    def lead(self, rival: Entrant) -> float:
+        """How many times better we are. Under 1, we lose."""
+        ratio = self.values[OURS] / self.values[rival]
+        return ratio if self.figure == "turns_per_s" else 1 / ratio
+
+    def best_of(self, *rivals: Entrant) -> Entrant | None:
+        return min((rival for rival in rivals if rival in self.values), key=self.lead, default=None)
 
 
-_ROWS = (
-    Row("One answer, no tool", "answer", "p50_ms"),
-    Row("7 steps", "steps", "p50_ms"),
-    Row("100 steps", "long", "p50_ms"),
-    Row("32 Turns at once", "load", "turns_per_s"),
-    Row("32 at once, read-only tool", "load", "turns_per_s", OURS_READ_ONLY, (*PEERS, LANGGRAPH)),
-    Row("64 at once, slow model", "slow-model", "turns_per_s"),
-    Row("History of 100 steps", "long", "history_kb"),
-    Row("Worker memory, 32 at once", "load", "rss_mb"),
-)
-
-
-def rows_of(results: Results) -> list[Row]:
+def rows_of(setup: str, figures: Figures) -> list[Row]:
     """Those in which we ran."""
-    filled = []
-    for row in _ROWS:
-        ran = results.get(row.workload, {})
-        values = {each: ran[each.name][row.figure] for each in (row.ours, *row.peers) if each.name in ran}
-        if row.ours in values:
-            filled.append(replace(row, values=values))
-    return filled
+    rows = []
+    for title, workload, figure in _MEASURES:
+        ran = figures.get(workload, {})
+        values = {each: ran[each.name][figure] for each in ENTRANTS if figure in ran.get(each.name, {})}
+        if OURS in values:
+            rows.append(Row(setup, title, workload, figure, values))
+    return rows

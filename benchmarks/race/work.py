@@ -5,6 +5,7 @@ import secrets
 
 INSTRUCTIONS = "Do as the message says, one tool call at a time."
 MODEL_URL, TEMPORAL, SCRATCH = (os.environ[f"LAP_{name}"] for name in ("MODEL_URL", "TEMPORAL", "SCRATCH"))
+STORE = os.environ.get("LAP_STORE")
 
 recorded: list[int] = []
 

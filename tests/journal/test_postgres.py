@@ -43,7 +43,7 @@ async def test_a_round_trip_is_made_only_for_rows_and_for_a_commit(postgres, ope
         sql(INSERT, number + 2, b"")
 
     with delaying_proxy(postgres.port, 0.002) as proxy:
-        database = await open_notes(postgres.new_database().replace(f":{postgres.port}/", f":{proxy.port}/"))
+        database = await open_notes(postgres.new_database(proxy.port))
 
         async def trips(operation):
             before = proxy.round_trips

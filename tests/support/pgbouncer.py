@@ -33,7 +33,7 @@ def pgbouncer(postgres):
     """Gives the URL of a new database, whose clients all share two connections to the server."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    url = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+    url = postgres.new_database(port)
     with tempfile.TemporaryDirectory(prefix="jingwei-pgbouncer-") as name:
         folder = Path(name)
         if AS_NOBODY:

@@ -69,12 +69,12 @@ class Postgres:
         self.stop(immediate=True)
         shutil.rmtree(self._folder)
 
-    def new_database(self):
-        """Create an empty database, and return its URL."""
+    def new_database(self, port=None):
+        """Create an empty database, and return its URL. `port` is that of a proxy in front of the server."""
         name = f"test_{secrets.token_hex(6)}"
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        return self._url(name, port)
 
     def start(self):
         """Return once the server takes connections."""
@@ -118,8 +118,8 @@ class Postgres:
                 with suppress(psutil.NoSuchProcess):
                     process.resume()
 
-    def _url(self, database):
-        return f"postgresql://jingwei:{self.password}@127.0.0.1:{self.port}/{database}"
+    def _url(self, database, port=None):
+        return f"postgresql://jingwei:{self.password}@127.0.0.1:{port or self.port}/{database}"
 
     def _initialise(self):
         (self._folder / "password").write_text(self.password)
