@@ -47,7 +47,7 @@ async def erase_history(temporal: Client, session: str, journal_id: str) -> None
     except RPCError as error:
         raise Unavailable(
             f"Temporal did not delete the history of Session {session!r}: {error.message}. "
-            "It stays there until the namespace's retention period ends."
+            "Remove it with `temporal workflow delete`, or leave it to the namespace's retention."
         ) from None
 
 
