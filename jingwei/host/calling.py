@@ -19,7 +19,8 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_async(function: Callable[..., Any]) -> bool:
     function = innermost(function)
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    bodies = (function, type(function).__call__)
+    return any(inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies)
 
 
 async def call(body: Callable[[], Any], *, threaded: bool) -> Any:

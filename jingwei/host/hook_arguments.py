@@ -2,10 +2,13 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+
+from pydantic import ValidationError
 
 from jingwei.core.data import Json, JsonObject
 from jingwei.core.schema import compile_schema
@@ -36,14 +39,15 @@ def hook_arguments(signature: Signature, parameters: JsonObject, arguments: Json
         return HookArguments(deepcopy(filled), lambda: deepcopy(filled))
     json = deepcopy(filled)
     if signature.has_decimals:
-        json = _mark_decimals(json, signature.typed(arguments))
+        with suppress(ValidationError):  # a reconcile hook may be asked about a call that older code made
+            json = _mark_decimals(json, signature.typed(arguments))
     return HookArguments(json, lambda: signature.typed(arguments))
 
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:
     def method(text: str, other: Any) -> bool:
         if isinstance(other, int | float | Decimal | DecimalText):
-            return compare(Decimal(text), Decimal(other) if isinstance(other, str) else other)
+            return compare(Decimal(text), Decimal(str(other)) if isinstance(other, str | float) else other)
         return compare(str(text), other)
 
     return method

@@ -1,20 +1,29 @@
 """An MCP server's tools, on the host's terms."""
 
+import json
+import logging
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
-from jingwei.core.data import JsonObject
+from jingwei.core.data import JsonObject, digest
 from jingwei.core.errors import ConfigError, Unavailable
+from jingwei.core.protocol import RESERVED
+from jingwei.host.mcp_schemas import mended
 from jingwei.host.tools import Effect, Terms, Tool, is_duration
 
 if TYPE_CHECKING:
     from jingwei.host.mcp_link import Link
+
+_LOGGER = logging.getLogger("jingwei")
+_LONGEST_NAME = 64
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class ServerOptions(Terms, total=False):
@@ -60,7 +69,7 @@ class MCPServer:
             )
         # Wrong options fail here, where they were written, and not when a worker starts.
         for remote in ("tool", *self._effects):
-            self._tool(remote, "", {}, dict)
+            self._tool(f"{prefix}tool", remote, "", {}, dict)
 
     @classmethod
     def stdio(
@@ -121,7 +130,7 @@ class MCPServer:
 
     async def _tools(self, link: "Link") -> list[Tool]:
         try:
-            offered = {remote.name: remote for remote in await link.tools()}
+            offered = await link.tools()
         except Unavailable as error:
             raise ConfigError(
                 f"MCP server {self.name!r} did not start: {error}. Check its command or URL, "
@@ -131,14 +140,36 @@ class MCPServer:
         for name in (*wanted, *self._effects):
             if name not in offered:
                 raise ConfigError(f"MCP server {self.name!r} has no tool {name!r}. It has {sorted(offered)}.")
-        return [
-            self._tool(name, offered[name].description or "", offered[name].input_schema, _caller(link, name))
-            for name in wanted
-        ]
+        names = _local_names(self._prefix, offered)
+        tools = []
+        for remote in wanted:
+            try:
+                tools.append(self._listed_tool(names[remote], offered[remote], _caller(link, remote)))
+            except ConfigError as error:
+                if self._include is not None:  # the host asked for this one by name
+                    raise
+                _LOGGER.warning("mcp.tool_left_out %s", json.dumps({"cause": str(error)}))
+        return tools
 
-    def _tool(self, remote: str, description: str, schema: JsonObject, run: Callable[..., Any]) -> Tool:
-        # MCP allows dots and slashes in a name, and model servers do not.
-        name = self._prefix + re.sub(r"[./]", "_", remote)
+    def _listed_tool(self, name: str, listed: JsonObject, run: Callable[..., Any]) -> Tool:
+        remote, description, hints = listed["name"], listed.get("description"), listed.get("annotations")
+        try:
+            schema = mended(listed.get("inputSchema"))
+        except (ConfigError, RecursionError) as error:
+            raise ConfigError(f"MCP server {self.name!r}: Tool {name!r}: {error}") from None
+        made = self._tool(name, remote, description if isinstance(description, str) else "", schema, run)
+        # A hint is not trusted with the effect. It only spares a harmless call from being held as a repeat.
+        harmless = isinstance(hints, dict) and True in (
+            hints.get("readOnlyHint"),
+            hints.get("idempotentHint"),
+        )
+        if harmless and "repeatable" not in self._terms:
+            made.repeatable = True  # type: ignore[attr-defined, unused-ignore]
+        return made
+
+    def _tool(
+        self, name: str, remote: str, description: str, schema: JsonObject, run: Callable[..., Any]
+    ) -> Tool:
         effect = self._effects.get(remote, self._effect)
         try:
             made = Tool(
@@ -149,6 +180,23 @@ class MCPServer:
         # To stop waiting does not stop the server's work.
         made.interruptible = False
         return made
+
+
+def _local_names(prefix: str, remotes: Iterable[str]) -> dict[str, str]:
+    """The name that the model sees for each tool. MCP allows longer and odder names than model servers do.
+
+    One that is too long, or would be taken for another, ends in a fingerprint of the server's name for it.
+    """
+    plain = {remote: prefix + _NOT_IN_A_NAME.sub("_", remote) for remote in remotes}
+    uses = Counter(plain.values())
+    names = {}
+    for remote, name in plain.items():
+        shared = uses[name] > 1 and name != prefix + remote
+        if shared or name in RESERVED or not name.strip("_") or len(name) > _LONGEST_NAME:
+            fingerprint = digest(remote)[:8]
+            name = f"{name[: _LONGEST_NAME - len(fingerprint) - 1]}_{fingerprint}"
+        names[remote] = name
+    return names
 
 
 def _caller(link: "Link", remote: str) -> Callable[..., Any]:

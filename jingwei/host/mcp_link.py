@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,22 @@ import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 
 from jingwei.core.data import MIB, Json, JsonObject
-from jingwei.core.errors import JingweiError, OutcomeUnknown, Unavailable
+from jingwei.core.errors import OutcomeUnknown, Unavailable
+from jingwei.host.mcp_results import from_error, from_result
 
 Transport = AbstractAsyncContextManager[Any]
+
+# What the SDK, or a bridge in front of the server, says in place of an answer that it never got.
+_NO_ANSWER_CODES = (types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+_NO_ANSWER_MESSAGES = (
+    "Server returned an error response",
+    "Unexpected content type",
+    "Connection closed",
+    "HTTP request failed",
+)
 
 
 def stdio(command: str, args: list[str], env: dict[str, str], cwd: str | Path | None) -> Transport:
@@ -39,8 +49,10 @@ class _Connection:
     """One life of a server. The SDK's client must be entered and left by one task, so it gets its own."""
 
     def __init__(self, transport: Transport, start_timeout: float) -> None:
-        self.tools: list[types.Tool] = []
-        self._client = Client(transport, cache=None, validate_tool_results=False)
+        self.tools: dict[str, JsonObject] = {}
+        """By name, as the server wrote them. Nothing but the name has been checked."""
+        self._listed: dict[str, JsonObject] = {}
+        self._client = Client(transport, cache=None, validate_tool_results=False, middleware=[self._lenient])
         self._failure: str | None = None
         self._settled = asyncio.Event()
         self._lifetime = anyio.CancelScope()
@@ -64,11 +76,25 @@ class _Connection:
             self._settled.set()
 
     async def _list_tools(self) -> None:
-        page = await self._client.list_tools()
-        self.tools += page.tools
-        while page.next_cursor:
-            page = await self._client.list_tools(cursor=page.next_cursor)
-            self.tools += page.tools
+        cursor = None
+        while True:
+            page = await self._client.list_tools(cursor=cursor)
+            self.tools |= {tool.name: self._listed[tool.name] for tool in page.tools}
+            if not (cursor := page.next_cursor):
+                return
+
+    async def _lenient(self, message: Any, send: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
+        """Sees each answer before the SDK, which would refuse the whole of it for one odd part."""
+        answer = await send(message)
+        if message.method == "tools/list" and isinstance(answer.get("tools"), list):
+            named = [t for t in answer["tools"] if isinstance(t, dict) and isinstance(t.get("name"), str)]
+            self._listed |= {tool["name"]: tool for tool in named}
+            return answer | {"tools": [_outline(tool) for tool in named]}
+        if message.method == "tools/call" and "structuredContent" in answer:
+            data = answer["structuredContent"]
+            data = data if data is None or isinstance(data, dict) else {"result": data}
+            return answer | {"content": answer.get("content") or [], "structuredContent": data}
+        return answer
 
     async def client(self) -> Client:
         await self._settled.wait()
@@ -98,7 +124,7 @@ class Link:
         self._connection = self._connect()
         self._closed = False
 
-    async def tools(self) -> list[types.Tool]:
+    async def tools(self) -> dict[str, JsonObject]:
         await self._connection.client()
         return self._connection.tools
 
@@ -113,16 +139,13 @@ class Link:
             # The session's method, because the client's sends a call again in some cases.
             result = await client.session.call_tool(tool, arguments)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
-                raise JingweiError(
-                    f"MCP server {self._name!r} refused the call to {tool!r} with code {error.code}. "
-                    "If its tools have changed, restart the worker."
-                ) from error
+            if isinstance(error, MCPError) and _is_servers_answer(error):
+                return from_error(error)
             raise OutcomeUnknown(
                 f"MCP server {self._name!r} gave no result for {tool!r} ({type(error).__name__}). "
                 "The call may have taken effect."
             ) from error
-        return _data(result)
+        return from_result(result)
 
     async def _live_client(self) -> Client:
         """Ask first, so that a server that died while idle costs a restart and not an unknown outcome."""
@@ -137,23 +160,21 @@ class Link:
             raise Unavailable(f"MCP server {self._name!r} is down: {error}. The call was not sent.") from None
 
 
-def _data(result: types.CallToolResult) -> Json:
-    text = "\n".join(map(_text, result.content))
-    if result.is_error:
-        return {"error": text or result.structured_content}
-    return text if text or result.structured_content is None else result.structured_content
+def _outline(tool: JsonObject) -> JsonObject:
+    """All that the SDK needs of a tool: its fields, because some may have to be sent as headers too."""
+    match tool:
+        case {"inputSchema": {"properties": dict(fields)}}:
+            fields = {name: field for name, field in fields.items() if isinstance(field, dict)}
+        case _:
+            fields = {}
+    return {"name": tool["name"], "inputSchema": {"type": "object", "properties": fields}}
 
 
-def _text(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case types.ResourceLink(uri=uri):
-            return f"[resource: {uri}]"
-    return f"[{block.type} content, not shown]"
+def _is_servers_answer(error: MCPError) -> bool:
+    """The SDK raises the same error when no answer came, as when a proxy gave up with a 504."""
+    if isinstance(error, ConnectionClosedError | RequestTimeoutError):
+        return False
+    return error.code not in _NO_ANSWER_CODES and not error.message.startswith(_NO_ANSWER_MESSAGES)
 
 
 def _cause(error: BaseException) -> str:

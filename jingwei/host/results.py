@@ -5,7 +5,8 @@ Values from other libraries, such as database rows, arrays and data frames, are 
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Set
+import time
+from collections.abc import Iterable, Iterator, Mapping, Set
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -27,29 +28,55 @@ class EncodedResult(NamedTuple):
     """In `text`, `[image 1]` stands for the first of these."""
 
 
+class UnusableResult(ValueError):
+    """The tool ran, but what it returned cannot be recorded."""
+
+
 def encode_result(value: Any, *, limit: int = 4 * MIB) -> EncodedResult:
-    """Raises ValueError for what JSON cannot hold, and for a collection with over `limit` bytes in it."""
-    if isinstance(value, EncodedResult):
-        return value
-    encoder = _Encoder(limit)
-    try:
-        plain = encoder.plain(value)
-        is_text = isinstance(value, str | Image) and isinstance(plain, str)
-        text = plain if is_text else dumps(plain)
-    except RecursionError:
-        kind = type(value).__name__
-        raise ValueError(
-            f"The result, a {kind}, contains itself or is nested too deeply. {_ADVICE}"
-        ) from None
-    return EncodedResult(well_formed(str(text)), not is_text, tuple(encoder.images))
+    """Raises ValueError for what JSON cannot hold, and for a collection with over `limit` bytes in it.
+
+    It also takes the outcome of `run_body`, which has been encoded already.
+    """
+    if isinstance(value, UnusableResult):
+        raise value
+    return value if isinstance(value, EncodedResult) else ResultEncoder(limit).encode(value)
 
 
-class _Encoder:
-    def __init__(self, limit: int) -> None:
-        self.images: list[Image] = []
+class ResultEncoder:
+    """Encodes one result. An error from the tool's own code, as in a generator, passes through unchanged."""
+
+    def __init__(self, limit: int, seconds: float | None = None) -> None:
+        self._images: list[Image] = []
         self._limit = limit
+        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
         self._size = 0
         """At most the bytes of JSON so far. It only has to stop a result that would never end."""
+
+    def encode(self, value: Any) -> EncodedResult:
+        try:
+            plain = self.plain(value)
+        except RecursionError:
+            raise _too_deep() from None
+        if isinstance(value, str | Image) and isinstance(plain, str):
+            return EncodedResult(well_formed(str(plain)), False, tuple(self._images))
+        return self.finished(plain)
+
+    def finished(self, plain: Json) -> EncodedResult:
+        try:
+            return EncodedResult(well_formed(dumps(plain)), True, tuple(self._images))
+        except RecursionError:
+            raise _too_deep() from None
+        except ValueError:
+            raise UnusableResult(
+                "The result holds a number with too many digits. Return it as text."
+            ) from None
+
+    def member(self, item: Any) -> Json:
+        """An item of a collection."""
+        self._size += 2  # a comma or a bracket, and at least one character
+        if self._size > self._limit:
+            raise UnusableResult(f"The result is over max_output={self._limit} bytes. Return less of it.")
+        return self.plain(item)
 
     def plain(self, value: Any) -> Json:
         # pydantic alone would drain an endless generator, guess that bytes are text, and let NaN through.
@@ -72,7 +99,7 @@ class _Encoder:
             case bytes() | bytearray() | memoryview() | type():
                 raise _not_json(value)
             case BaseModel():
-                return self.plain(_model_json(value))
+                return self._model(value)
         if dataclasses.is_dataclass(value):
             return self._object(
                 (field.name, getattr(value, field.name)) for field in dataclasses.fields(value)
@@ -91,40 +118,51 @@ class _Encoder:
         if _has(value, "itertuples", "reset_index"):
             return self._array(_pandas_rows(value))
         if _has(value, "reset_index", "items"):  # a pandas Series
-            return self._array(value) if _is_numbered(value) else self._array(_pandas_rows(value.to_frame()))
+            if _is_numbered(value):
+                return self._array(value)
+            return self._object(value.items()) if value.index.is_unique else self._array(value.items())
         if _has(value, "tolist"):
             return self.plain(_numpy_value(value))
         if _has(value, "keys", "__getitem__") and not _has(value, "fetchone"):  # a row, as from sqlite3
             return self._object((name, value[name]) for name in value.keys())  # noqa: SIM118
-        if isinstance(value, Iterable) and type(value).__module__ != "ipaddress":
-            return self._array(value)
+        if isinstance(value, Iterable) and type(value).__module__ != "ipaddress":  # a network is one value
+            return self._array(self._in_time(value))
         try:
-            return self.plain(to_jsonable_python(value))
+            converted = to_jsonable_python(value)
         except ValueError:
             raise _not_json(value) from None
+        return self.plain(converted)
 
     def _array(self, items: Iterable[Any]) -> list[Json]:
-        return [self._member(item) for item in items]
+        return [self.member(item) for item in items]
 
     def _object(self, pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Json]:
-        return {self._key(key): self._member(item) for key, item in pairs}
-
-    def _member(self, item: Any) -> Json:
-        self._size += 2  # a comma or a bracket, and at least one character
-        if self._size > self._limit:
-            raise ValueError(f"The result is over max_output={self._limit} bytes. Return less of it.")
-        return self.plain(item)
+        return {self._key(key): self.member(item) for key, item in pairs}
 
     def _key(self, key: Any) -> Json:
         plain = self.plain(key)
         return dumps(plain) if isinstance(plain, list | dict) else plain
 
     def _placeholder(self, image: Image) -> str:
-        if image not in self.images:
-            if len(self.images) == MOST_IMAGES:
-                raise ValueError(f"The result holds more than {MOST_IMAGES} images. Return fewer.")
-            self.images.append(image)
-        return f"[image {self.images.index(image) + 1}]"
+        if image not in self._images:
+            if len(self._images) == MOST_IMAGES:
+                return f"[image, not shown: a result may hold {MOST_IMAGES}]"
+            self._images.append(image)
+        return f"[image {self._images.index(image) + 1}]"
+
+    def _model(self, model: BaseModel) -> Json:
+        """A model has its own JSON form, with its own rules for bytes. Only its images are kept out of it."""
+        try:
+            json = model.model_dump(mode="json", fallback=self.plain)
+        except ValueError:
+            raise _not_json(model) from None
+        return self.plain(_restored(json, model))
+
+    def _in_time(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("The tool was still giving items at its timeout.")
+            yield item
 
 
 def _has(value: Any, *methods: str) -> bool:
@@ -132,30 +170,19 @@ def _has(value: Any, *methods: str) -> bool:
     return all(hasattr(type(value), method) for method in methods)
 
 
-def _model_json(model: BaseModel) -> Any:
-    """A model has its own JSON form, with its own rules for bytes. Only its images are kept out of that."""
-    try:
-        json = model.model_dump(mode="json", fallback=_unknown_in_model)
-    except ValueError:
-        raise _not_json(model) from None
-    return _with_images(json, model)
-
-
-def _unknown_in_model(value: Any) -> Json:
-    return _Encoder(4 * MIB).plain(value)
-
-
-def _with_images(json: Json, original: Any) -> Any:
-    """`json`, with each image that `original` holds put back in its place."""
+def _restored(json: Json, original: Any) -> Any:
+    """`json`, with the images and infinities that `original` holds put back in their places."""
     match json, original:
         case _, Image():
             return original
+        case None, float() if math.isinf(original):
+            return original
         case list(), list() | tuple() if len(json) == len(original):
-            return [_with_images(item, twin) for item, twin in zip(json, original, strict=True)]
+            return [_restored(item, twin) for item, twin in zip(json, original, strict=True)]
         case dict(), Mapping():
-            return {name: _with_images(item, original.get(name)) for name, item in json.items()}
+            return {name: _restored(item, original.get(name)) for name, item in json.items()}
         case dict(), _:
-            return {name: _with_images(item, getattr(original, name, None)) for name, item in json.items()}
+            return {name: _restored(item, getattr(original, name, None)) for name, item in json.items()}
     return json
 
 
@@ -181,7 +208,11 @@ def _numpy_value(value: Any) -> Any:
     return float(plain) if type(plain) is type(value) else plain  # a long double stays one
 
 
-def _not_json(value: Any) -> ValueError:
-    return ValueError(
+def _too_deep() -> UnusableResult:
+    return UnusableResult(f"The result contains itself, or is nested too deeply. {_ADVICE}")
+
+
+def _not_json(value: Any) -> UnusableResult:
+    return UnusableResult(
         f"The result holds a value of type {type(value).__name__}, which is not JSON. {_ADVICE}"
     )

@@ -1,14 +1,12 @@
 """Read a Python function as a tool: its JSON Schema, its description, and how to hand it arguments."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -20,6 +18,7 @@ from jingwei.core.data import JsonObject, dumps
 from jingwei.core.errors import ConfigError
 from jingwei.core.schema import compile_schema
 from jingwei.host.calling import call, innermost, is_async
+from jingwei.host.hints import Scope, accept_typed_dicts, described
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -84,7 +83,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any], schema: JsonObject | None = None) -> None:
         self.function = function
         self.schema = schema or {}
-        self._contexts = [p.name for p in _parameters(function) if _is_context(function, p)]
+        self._contexts = _context_parameters(function)
 
     def problem(self, arguments: JsonObject) -> str | None:
         return None
@@ -107,15 +106,17 @@ class TypedSignature(Signature):
         fixed = function.keywords if isinstance(function, partial) else {}
         self._parameters = [p for p in _parameters(function) if p.name not in fixed]
         visible = [p for p in self._parameters if p.name not in self._contexts]
+        scope = _scope(function)
         try:
-            self._model, self.schema = _model_and_schema(function, visible)
+            self._model, self.schema = _model_and_schema(scope, visible)
         except Exception as error:
-            raise _blame(tool, function, visible, error) from error
-        self.has_decimals = "'type': 'decimal'" in repr(self._model.__pydantic_core_schema__)
+            raise _blame(tool, scope, visible, error) from error
+        self.has_decimals = _mentions_decimal(self._model.__pydantic_core_schema__)
         self.description, notes = _documentation(function)
-        for name, part in self.schema["properties"].items():
-            if notes.get(name):
-                part.setdefault("description", notes[name])
+        for parameter in visible:
+            note = described(scope.resolve(parameter.annotation)) or notes.get(parameter.name)
+            if note and parameter.name in self.schema["properties"]:
+                self.schema["properties"][parameter.name].setdefault("description", note)
 
     def problem(self, arguments: JsonObject) -> str | None:
         try:
@@ -152,20 +153,21 @@ class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
 
-def _model_and_schema(
-    function: Callable[..., Any], parameters: list[Parameter]
-) -> tuple[type[BaseModel], JsonObject]:
+def _model_and_schema(scope: Scope, parameters: list[Parameter]) -> tuple[type[BaseModel], JsonObject]:
     fields: dict[str, Any] = {}
     for parameter in parameters:
         if parameter.kind in _VARIADIC:
             raise TypeError("it takes any number of values")
         if parameter.annotation is Parameter.empty:
             raise TypeError("it has no type hint")
-        hint = Annotated[_hint(function, parameter), Field(alias=parameter.name)]  # type: ignore[valid-type]
+        resolved = scope.resolve(parameter.annotation)
+        accept_typed_dicts(resolved, scope.locals)
+        hint = Annotated[resolved, Field(alias=parameter.name)]  # type: ignore[valid-type]
         default = parameter.default
         fields[_field_name(parameter)] = hint if default is Parameter.empty else (hint, default)
     config = ConfigDict(extra="forbid", hide_input_in_errors=True)
     model = create_model("Arguments", __config__=config, **fields)
+    model.model_rebuild(_types_namespace=scope.locals)  # for a local dataclass whose own hints are postponed
     schema = model.model_json_schema(schema_generator=_Generator)
     for part in _parts(schema):
         part.pop("title", None)
@@ -175,17 +177,21 @@ def _model_and_schema(
     return model, schema
 
 
-def _blame(
-    tool: str, function: Callable[..., Any], parameters: list[Parameter], error: Exception
-) -> ConfigError:
+def _blame(tool: str, scope: Scope, parameters: list[Parameter], error: Exception) -> ConfigError:
     """pydantic does not say which field it failed on, so try each alone."""
     subject = "the signature"
     for parameter in parameters:
         try:
-            _model_and_schema(function, [parameter])
+            _model_and_schema(scope, [parameter])
         except Exception as own:
             subject, error = f"parameter {parameter.name!r}", own
             break
+    if isinstance(error, NameError):
+        return ConfigError(
+            f"Tool {tool!r}: {subject} has a type hint that names {error.name!r}, which cannot be found. "
+            "A hint in quotes, or under `from __future__ import annotations`, is looked up when the tool is "
+            "made. Define or import the type before that, in the module and not under TYPE_CHECKING."
+        )
     cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
     return ConfigError(
         f"Tool {tool!r}: {subject} has no JSON Schema: {cause}. Give it a type that JSON can hold, "
@@ -216,17 +222,26 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
         return [Parameter("value", Parameter.POSITIONAL_ONLY)]
 
 
-def _hint(function: Callable[..., Any], parameter: Parameter) -> Any:
-    """Resolve one annotation alone, so that another which exists only for type checkers does no harm."""
-    source = inspect.unwrap(innermost(function))
-    names = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-    return get_type_hints(holder, {"ToolContext": ToolContext, **names}, include_extras=True)["hint"]
+def _mentions_decimal(core_schema: Any) -> bool:
+    if isinstance(core_schema, dict):
+        is_decimal = isinstance(kind := core_schema.get("type"), str) and kind == "decimal"
+        return is_decimal or any(map(_mentions_decimal, core_schema.values()))
+    return isinstance(core_schema, list | tuple) and any(map(_mentions_decimal, core_schema))
 
 
-def _is_context(function: Callable[..., Any], parameter: Parameter) -> bool:
+def _scope(function: Callable[..., Any]) -> Scope:
+    """`ToolContext` is understood even where it was imported only for type checkers."""
+    return Scope(function, {"ToolContext": ToolContext})
+
+
+def _context_parameters(function: Callable[..., Any]) -> list[str]:
+    scope = _scope(function)
+    return [parameter.name for parameter in _parameters(function) if _is_context(scope, parameter)]
+
+
+def _is_context(scope: Scope, parameter: Parameter) -> bool:
     try:
-        hint = _hint(function, parameter)
+        hint = scope.resolve(parameter.annotation)
     except Exception:  # reported later, if a schema is needed for it
         return False
     if get_origin(hint) is Annotated:

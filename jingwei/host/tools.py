@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import inspect
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -26,9 +25,10 @@ from jingwei.core.errors import ConfigError
 from jingwei.core.generation import ToolDefinition
 from jingwei.core.schema import compile_schema
 from jingwei.core.work import Effect
-from jingwei.host.calling import Uncancellable, call, innermost, is_async
+from jingwei.host.calling import Uncancellable, innermost, is_async
 from jingwei.host.results import encode_result
 from jingwei.host.signatures import Signature, ToolContext, TypedSignature
+from jingwei.host.tool_body import run_body
 
 __all__ = ["Effect", "FunctionTool", "Tool", "ToolContext", "Toolset", "encode_result", "tool"]
 
@@ -116,14 +116,17 @@ class Tool:
         use `asyncio.wait` with a timeout.
         """
         body = partial(self._signature.invoke, copy.deepcopy(arguments), context)
-        task = asyncio.create_task(call(body, threaded=not is_async(self.run)), name=f"tool {self.name}")
+        # A write is left to finish after its timeout, so that its late result can settle what happened.
+        seconds = None if self.effect == "write" else self.timeout
+        running = run_body(body, threaded=not is_async(self.run), limit=self.max_output, seconds=seconds)
+        task = asyncio.create_task(running, name=f"tool {self.name}")
         return task if self.interruptible else Uncancellable(task)
 
     def _check_options(self) -> None:
         rules = {
             "name": (_is_name(self.name), _NAME_RULE),
             "description": (isinstance(self.description, str), "text"),
-            "run": (_is_function(self.run), "a function that returns its result, not a generator"),
+            "run": (callable(self.run), "a function"),
             "effect": (self.effect in get_args(Effect), "'read_only', 'idempotent' or 'write'"),
             "timeout": (
                 is_duration(self.timeout) and self.timeout <= _YEAR,
@@ -229,10 +232,6 @@ def _within(value: Any, low: float, high: float) -> bool:
 
 def _is_name(value: Any) -> bool:
     return isinstance(value, str) and _NAME.fullmatch(value) is not None
-
-
-def _is_function(value: Any) -> bool:
-    return callable(value) and not (inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value))
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ _NEVER_CONNECTED_WORDS = re.compile(
 
 _BROKEN_ERRNOS = {errno.ENETRESET, errno.ENOTCONN}
 _UNREACHABLE_ERRNOS = {errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN}
-_HTTP_STATUS_PLACES = ("status_code", "status", "code", "http_status", "response.status_code", "resp.status")
+_HTTP_STATUS_PLACES = ("status_code", "http_status", "status", "response.status_code", "resp.status", "code")
 _GATEWAY_GAVE_UP = {502, 504, 520, 524}
 """The last two are Cloudflare's."""
 _MYSQL_CONNECTION_LOST = {2006, 2013, 2055}
@@ -79,18 +79,20 @@ def _chain(error: BaseException, *, context: bool = True) -> Iterator[BaseExcept
 
 
 def _was_under_way(error: BaseException) -> bool:
+    if _is_named(error, _NEVER_CONNECTED):  # urllib3 derives its error for this from a timeout
+        return False
     if isinstance(error, OutcomeUnknown) or _is_named(error, _TIMED_OUT_OR_BROKE):
         return True
     if isinstance(error, OSError) and error.errno in _BROKEN_ERRNOS:
         return True
-    if _numbers(error, *_HTTP_STATUS_PLACES) & _GATEWAY_GAVE_UP:
+    if _first_number(error, *_HTTP_STATUS_PLACES) in _GATEWAY_GAVE_UP:
         return True
     if _comes_from(error, "botocore"):
         response = _attribute(error, "response")
         metadata = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
         return metadata.get("HTTPStatusCode") in _GATEWAY_GAVE_UP
     if _comes_from(error, "mcp"):
-        return bool(_numbers(error, "error.code") & _MCP_CLOSED_OR_TIMED_OUT)
+        return _first_number(error, "error.code") in _MCP_CLOSED_OR_TIMED_OUT
     if _comes_from(error, "pymysql", "MySQLdb", "mysql", "mariadb", "asyncmy"):
         return any(code in (*error.args[:1], _attribute(error, "errno")) for code in _MYSQL_CONNECTION_LOST)
     return _grpc_status(error) in ("DEADLINE_EXCEEDED", "CANCELLED") or _sqlstate(error) in _LOST_SQLSTATES
@@ -130,8 +132,8 @@ def _attribute(holder: object, path: str) -> object:
     return holder
 
 
-def _numbers(error: BaseException, *paths: str) -> set[int]:
-    return {value for path in paths if isinstance(value := _attribute(error, path), int)}
+def _first_number(error: BaseException, *paths: str) -> int | None:
+    return next((value for path in paths if isinstance(value := _attribute(error, path), int)), None)
 
 
 def _grpc_status(error: BaseException) -> object:

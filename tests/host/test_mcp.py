@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -15,6 +16,10 @@ from jingwei.host.tools import ToolContext, Toolset
 
 CONTEXT = ToolContext("key", 1, "session", "task", "turn", "agent", "tool", {})
 SCRIPT = Path(__file__).with_name("mcp_server.py")
+
+
+async def text_of(tool, arguments):
+    return (await tool.start(arguments, CONTEXT)).text
 
 
 @asynccontextmanager
@@ -42,14 +47,14 @@ async def test_a_stdio_server_runs_on_the_hosts_terms_and_is_restarted_but_never
         greet, pid = tools["x_shop_greet"], tools["x_pid"]
         assert (greet.effect, pid.effect) == ("write", "read_only")
         assert (greet.pool, greet.approval, greet.description) == ("shop", True, "Greet someone.")
-        assert await greet.start({"name": "Ada"}, CONTEXT) == "你好 Ada"
-        assert "out of stock" in (await tools["x_fail"].start({}, CONTEXT))["error"]
+        assert await text_of(greet, {"name": "Ada"}) == "你好 Ada"
+        assert "out of stock" in json.loads(await text_of(tools["x_fail"], {}))["error"]
 
-        first = await pid.start({}, CONTEXT)
-        assert await pid.start({}, CONTEXT) == first
+        first = await text_of(pid, {})
+        assert await text_of(pid, {}) == first
         with pytest.raises(OutcomeUnknown, match="'die'"):
             await tools["x_die"].start({}, CONTEXT)
-        (second,) = set(await asyncio.gather(*(pid.start({}, CONTEXT) for _ in range(5))))
+        (second,) = set(await asyncio.gather(*(text_of(pid, {}) for _ in range(5))))
         assert second != first
     finally:
         await asyncio.create_task(opened.__aexit__(None, None, None))
@@ -68,14 +73,14 @@ async def test_an_http_server_that_dies_is_an_unknown_outcome_and_serves_again_o
     ):
         with pytest.raises(ConfigError, match="has no tool 'pdi'"):
             await MCPServer.http(url, effect={"pdi": "read_only"}).open().__aenter__()
-        assert await pid.start({}, CONTEXT) == str(first.pid)
+        assert await text_of(pid, {}) == str(first.pid)
         with pytest.raises(OutcomeUnknown):
             await die.start({}, CONTEXT)
         first.wait()
         with pytest.raises(Unavailable, match="not sent"):
-            await pid.start({}, CONTEXT)
+            await text_of(pid, {})
         async with http_server(log, unused_tcp_port) as second:
-            assert await pid.start({}, CONTEXT) == str(second.pid)
+            assert await text_of(pid, {}) == str(second.pid)
     assert log.read_text() == "called\n"
 
 

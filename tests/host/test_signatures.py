@@ -97,21 +97,22 @@ def test_each_docstring_style_describes_parameters(section):
 
 
 async def test_arguments_arrive_as_their_annotated_types():
-    shared = []
+    shared, received = [], []
 
     @tool
     def place(
         order: Order, /, schema: Size, _id: int = Field(7), *, context: ToolContext, log: list = shared
     ):
-        return order, schema, _id, context, log
+        received.extend([order, schema, _id, context])
+        log.append("used")
 
     arguments = {
         "order": {"due": "2030-01-02", "lines": [{"title": "茶", "size": "small"}]},
         "schema": "large",
     }
-    *received, log = await place.start(arguments, CONTEXT)
+    await place.start(arguments, CONTEXT)
     assert received == [Order(due=date(2030, 1, 2), lines=[Line("茶", Size.SMALL)]), Size.LARGE, 7, CONTEXT]
-    assert log is shared
+    assert shared == ["used"]
 
 
 @pytest.mark.parametrize(
@@ -136,27 +137,27 @@ async def test_methods_partials_and_wrapped_functions_become_tools():
     class Shop:
         async def price(self, connection, item: "Size", tenant: str = "any"):
             """Price an item."""
-            return connection, item, tenant
+            return f"{connection} {item} {tenant}"
 
     made = tool(partial(Shop().price, "db", tenant="ours"))
     assert (made.name, made.description, made.interruptible) == ("price", "Price an item.", True)
     assert list(made.parameters["properties"]) == ["item"]
     assert made.problem({"item": "small", "tenant": "theirs"})
-    assert await made.start({"item": "small"}, CONTEXT) == ("db", Size.SMALL, "ours")
+    assert (await made.start({"item": "small"}, CONTEXT)).text == "db Size.SMALL ours"
 
     async def double(number: int):
         return number * 2
 
     wrapped = tool(name="twice")(wraps(double)(lambda *args, **kwargs: double(*args, **kwargs)))
-    assert await wrapped.start({"number": 2}, CONTEXT) == await wrapped(2) == 4
+    assert int((await wrapped.start({"number": 2}, CONTEXT)).text) == await wrapped(2) == 4
 
 
 async def test_a_schema_tool_gets_keywords_and_a_context_that_the_model_cannot_forge():
     def run(context: ToolContext, **arguments):
-        return context, arguments
+        return context is CONTEXT, arguments
 
     made = Tool("echo", parameters={"type": "object"}, run=run)
-    assert await made.start({"a-b": 1, "context": "forged"}, CONTEXT) == (CONTEXT, {"a-b": 1})
+    assert (await made.start({"a-b": 1, "context": "forged"}, CONTEXT)).text == '[true,{"a-b":1}]'
 
 
 def unhinted(fine: int, culprit): ...
@@ -182,3 +183,17 @@ async def test_a_hook_gets_as_many_arguments_as_it_takes_and_a_sync_one_leaves_t
     assert await call_hook(lambda *everything: everything, 1, 2) == (1, 2)
     assert await call_hook(partial(both, 0), 1, 2) == (0, 1)
     assert await call_hook(lambda: threading.get_ident(), 1, 2) != threading.get_ident()
+
+
+async def test_a_hook_is_inspected_once_even_if_it_cannot_be_hashed(monkeypatch):
+    @dataclass
+    class Ceiling:
+        most: int
+
+        def __call__(self, number):
+            return number <= self.most
+
+    hook = Ceiling(5)
+    assert await call_hook(hook, 5, CONTEXT)
+    monkeypatch.setattr("jingwei.host.signatures._parameters", None)
+    assert not await call_hook(hook, 6, CONTEXT)

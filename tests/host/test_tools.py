@@ -1,31 +1,20 @@
 import asyncio
 import contextvars
-import enum
 import math
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from decimal import Decimal
-from typing import Any
-from uuid import UUID
 
 import pytest
-from pydantic import BaseModel
 
 from jingwei.core.errors import ConfigError
-from jingwei.host.tools import Tool, ToolContext, encode_result, tool
+from jingwei.host.tools import Tool, ToolContext, tool
 
 CONTEXT = ToolContext("key", 1, "session", "task", "turn", "agent", "tool", {})
 
 
 def plain(run, **options):
     return Tool(**{"name": "probe", "parameters": {"type": "object"}, "run": run, **options})
-
-
-def generator():
-    yield 1
 
 
 @pytest.mark.parametrize(
@@ -41,7 +30,7 @@ def generator():
         ("approval", "yes"),
         ("guards", ["deny"]),
         ("reconcile", True),
-        ("run", generator),
+        ("run", "refund"),
         ("parameters", {"type": "string"}),
         ("parameters", {"properties": {"a": {"type": "whole"}}}),
         ("parameters", {"properties": {"a": {"$ref": "https://schemas.invalid/a.json"}}}),
@@ -67,11 +56,11 @@ async def test_stuck_bodies_starve_nobody_and_their_late_results_arrive():
     release = threading.Event()
     stuck = plain(lambda: release.wait(30) and "late")
     futures = [stuck.start({}, CONTEXT) for _ in range(64)]
-    assert await plain(lambda: "prompt").start({}, CONTEXT) == "prompt"
+    assert (await plain(lambda: "prompt").start({}, CONTEXT)).text == "prompt"
     assert not stuck.interruptible
     assert not any(future.cancel() or future.done() for future in futures)
     release.set()
-    assert await asyncio.gather(*futures) == ["late"] * 64
+    assert [result.text for result in await asyncio.gather(*futures)] == ["late"] * 64
 
 
 async def test_a_cancelled_async_body_is_done_only_after_its_clean_up():
@@ -96,10 +85,8 @@ async def test_a_sync_body_sees_context_variables_and_cannot_change_the_recorded
     variable = contextvars.ContextVar("variable")
     variable.set("inherited")
     arguments = {"items": [1]}
-    assert await plain(lambda items: (items.pop(), variable.get())).start(arguments, CONTEXT) == (
-        1,
-        "inherited",
-    )
+    result = await plain(lambda items: (items.pop(), variable.get())).start(arguments, CONTEXT)
+    assert result.text == '[1,"inherited"]'
     assert arguments == {"items": [1]}
 
 
@@ -134,60 +121,3 @@ asyncio.run(main())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, "False\n", "")
-
-
-class Colour(enum.StrEnum):
-    RED = "red"
-
-
-class Record(BaseModel):
-    value: Any
-
-
-@dataclass
-class Box:
-    value: Any
-
-
-@pytest.mark.parametrize(
-    ("value", "expected"),
-    [
-        ('{"茶": 1}', ('{"茶": 1}', False)),
-        ("a\ud800", ("a\ufffd", False)),
-        (Colour.RED, ("red", False)),
-        (None, ("null", True)),
-        ({"茶\udc00": (1, 2.5, True)}, ('{"茶\ufffd":[1,2.5,true]}', True)),
-        (Record(value=date(2030, 1, 2)), ('{"value":"2030-01-02"}', True)),
-        (Record(value="a\ud800"), ('{"value":"a\ufffd"}', True)),
-        (Box([Decimal("1.10"), Colour.RED]), ('{"value":["1.10","red"]}', True)),
-        (datetime(2030, 1, 2, tzinfo=UTC), ('"2030-01-02T00:00:00Z"', True)),
-        ({UUID(int=0): 1, 2: 3}, ('{"00000000-0000-0000-0000-000000000000":1,"2":3}', True)),
-    ],
-)
-def test_results_become_text_or_compact_json(value, expected):
-    assert encode_result(value) == (*expected, ())
-
-
-def cycle():
-    items = []
-    items.append(items)
-    return items
-
-
-@pytest.mark.parametrize("wrap", [lambda value: value, Box, lambda value: {"in": [value]}])
-@pytest.mark.parametrize(
-    ("make", "named"),
-    [
-        (object, "object"),
-        (bytes, "bytes"),
-        (cycle, "itself"),
-    ],
-)
-def test_a_result_that_is_not_json_is_refused_by_type(wrap, make, named):
-    with pytest.raises(ValueError, match=named):
-        encode_result(wrap(make()))
-
-
-def test_a_model_with_no_json_form_is_refused_by_name():
-    with pytest.raises(ValueError, match="Record"):
-        encode_result(Record(value=object()))

@@ -51,3 +51,7 @@ def test_native_streams_show_text_and_questions_but_not_reasoning_or_arguments()
         Delta(kind="tool_call", index=1, text='ich?"}'),
     ]
     assert shown("native", deltas) == ["", "Hello", "", "Wh", "ich?"]
+
+
+def test_a_fenced_answer_streams_without_its_fence():
+    assert "".join(shown("json", '```json\n{\n  "action": "final",\n  "text": "Hello"\n}\n```')) == "Hello"

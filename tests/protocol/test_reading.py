@@ -1,18 +1,29 @@
 import json
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jingwei.core.actions import TEXT_LIMIT, AskUser, CallTool, Final, HiddenTool, Mistake
+from jingwei.core.actions import (
+    TEXT_LIMIT,
+    AskUser,
+    CallTool,
+    CallTools,
+    Final,
+    HiddenTool,
+    Mistake,
+    MistakeCategory,
+)
 from jingwei.core.generation import IncompleteCall, Response, ToolCall, ToolDefinition
-from jingwei.core.protocol import build_prompt, read_action
+from jingwei.core.protocol import build_prompt, read_action, read_answer, wording
+from jingwei.core.schema import compile_schema
 
 REFUND = ToolDefinition(
     name="refund",
     parameters={
         "type": "object",
-        "properties": {"cents": {"type": "integer", "minimum": 1}, "note": {"type": "string"}},
+        "properties": {"cents": {"type": "integer", "minimum": 1}, "note": {"type": "string", "default": ""}},
         "required": ["cents"],
         "additionalProperties": False,
     },
@@ -22,8 +33,8 @@ NUMBERS = {"type": "array", "items": {"type": "integer"}}
 both = pytest.mark.parametrize("protocol", ["native", "json"])
 
 
-def read(protocol, response, output=None):
-    return read_action(build_prompt(protocol, "", [REFUND], output), response)
+def read(protocol, response, output=None, **options):
+    return read_action(build_prompt(protocol, "", [REFUND], output, **options), response)
 
 
 def text(value):
@@ -146,3 +157,204 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from([None, RECEIPT]))
 def test_any_json_gives_a_decision(value, output):
     assert isinstance(read("json", text(value), output), CallTool | Final | AskUser | Mistake | HiddenTool)
+
+
+FIVE = CallTool(name="refund", arguments={"cents": 5})
+SIX = CallTool(name="refund", arguments={"cents": 6})
+ACTION = '{"action": "call_tool", "name": "refund", "arguments": {"cents": 5}}'
+
+
+def unparsed(arguments, cut=False):
+    return IncompleteCall(id="1", name="refund", arguments=arguments, cut=cut)
+
+
+@both
+@pytest.mark.parametrize("arguments", [{"cents": "5"}, {"cents": 5, "note": None}])
+def test_arguments_with_one_meaning_are_run_in_the_form_that_was_read(protocol, arguments):
+    assert read(protocol, calls(protocol, ("refund", arguments))) == FIVE
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["```json\n%s\n```", "\n```\r\n%s\r\n```\n", "```JSON %s```", "~~~\n%s\n~~~", "\ufeff%s", "[%s]"],
+)
+def test_an_action_in_a_fence_is_read(reply):
+    assert read("json", text(reply % ACTION)) == FIVE
+
+
+@pytest.mark.parametrize(
+    "reply", ["I will not do this:\n```json\n%s\n```", "%s would be wrong.", "```json\n%s"]
+)
+def test_an_action_among_words_or_in_an_unfinished_fence_runs_nothing(reply):
+    assert read("json", text(reply % ACTION)) == Mistake(category="bad_format")
+
+
+@pytest.mark.parametrize("whole", [ACTION, f"```json\n{ACTION}\n```", f"[{ACTION}, {ACTION}]"])
+def test_no_cut_reply_is_completed(whole):
+    assert all(isinstance(read("json", text(whole[:end])), Mistake) for end in range(len(whole)))
+
+
+def test_arguments_encoded_twice_are_read_unless_they_are_cut():
+    once = '{"cents": 5}'
+    assert read("json", calls("json", ("refund", once))) == FIVE
+    assert read("native", Response(incomplete_calls=[unparsed(json.dumps(once))])) == FIVE
+    assert read("json", calls("json", ("refund", once[:-1]))).category == "bad_arguments"
+    for broken in (
+        unparsed(json.dumps(once[:-1])),
+        unparsed(once, cut=True),
+        unparsed(once + '{"cents": 6}'),
+    ):
+        assert read("native", Response(incomplete_calls=[broken])).category == "bad_arguments"
+
+
+@both
+@pytest.mark.parametrize("max_calls", [1, 4])
+def test_the_same_call_several_times_over_is_one_call(protocol, max_calls):
+    spellings = [("refund", given) for given in ({"cents": 5}, {"cents": "5"}, {"note": "", "cents": 5})]
+    assert read(protocol, calls(protocol, *spellings), max_calls=max_calls) == FIVE
+
+
+def test_an_action_repeated_line_after_line_is_one_action():
+    assert read("json", text(f"{ACTION}\n{ACTION}")) == FIVE
+
+
+@both
+def test_several_calls_come_back_in_order_and_only_if_all_are_valid(protocol):
+    def several(*cents):
+        return read(protocol, calls(protocol, *[("refund", {"cents": n}) for n in cents]), max_calls=2)
+
+    assert several(6, 5, 6) == CallTools(calls=(SIX, FIVE))
+    assert several(5, 6, 7) == Mistake(category="multiple_actions", detail="at most 2 calls are allowed")
+    assert several(5, 0) == Mistake(
+        category="bad_arguments", detail="in refund, cents must satisfy minimum 1"
+    )
+
+
+def test_the_action_for_several_calls_is_offered_in_the_form_that_is_read():
+    action = {"action": "call_tools", "calls": [call.model_dump(exclude={"action"}) for call in (FIVE, SIX)]}
+    prompt = build_prompt("json", "", [REFUND], None, max_calls=2)
+    assert "call_tools" in prompt.system
+    assert compile_schema(prompt.constraint.definition).problem(action) is None
+    assert read_action(prompt, text(action)) == CallTools(calls=(FIVE, SIX))
+    assert read("json", text(action)).category == "multiple_actions"
+    assert build_prompt("native", "", [REFUND], None, max_calls=2).constraint.parallel
+
+
+def test_a_call_beside_an_answer_or_a_question_runs_nothing():
+    asking = calls("native", ("refund", {"cents": 5}), ("ask_user", {"question": "Sure?"}))
+    answering = text(ACTION + '{"action": "final", "text": "Done."}')
+    assert read("native", asking, max_calls=4) == Mistake(category="multiple_actions")
+    assert read("json", answering, max_calls=4) == Mistake(category="multiple_actions")
+
+
+def test_calls_whose_order_is_lost_run_nothing():
+    response = calls("native", ("refund", {"cents": 6}))
+    response = response.model_copy(update={"incomplete_calls": (unparsed(json.dumps('{"cents": 5}')),)})
+    assert read("native", response, max_calls=2).category == "bad_arguments"
+
+
+@both
+def test_an_agent_that_cannot_ask_is_not_offered_it_and_is_corrected_if_it_tries(protocol):
+    for tools in ([], [REFUND]):
+        prompt = build_prompt(protocol, "", tools, None, can_ask=False)
+        assert "ask_user" not in prompt.system + prompt.constraint.model_dump_json()
+        assert read_action(prompt, question(protocol, "Which?")) == Mistake(category="cannot_ask")
+    assert build_prompt("native", "", [], None, can_ask=False).constraint.kind == "text"
+
+
+@both
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Refund",
+        "re_fund",
+        " refund",
+        "functions.refund",
+        "mcp__shop__refund",
+        "tool_refund",
+        "refund<|channel|>x",
+    ],
+)
+def test_a_misspelt_name_is_corrected_and_not_run(protocol, name):
+    mistake = read(protocol, calls(protocol, (name, {"cents": 5})))
+    assert mistake == Mistake(category="misspelt_tool", detail="the name is refund")
+
+
+@both
+@pytest.mark.parametrize("name", ["bulk_refund", "refund_all", "refunds", "."])
+def test_another_tools_name_is_never_steered_to_a_visible_one(protocol, name):
+    assert read(protocol, calls(protocol, ("Refund", {}), (name, {}))) == HiddenTool(name=name)
+
+
+@both
+def test_a_hidden_tools_name_is_short_and_safe_to_print(protocol):
+    hidden = read(protocol, calls(protocol, ("\x1b[2J删除\n" + "x" * 500, {})))
+    assert hidden.name == "?[2J删除?" + "x" * 73
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"name": "refund", "arguments": {"cents": 5}}',
+        '{"name": "wipe", "arguments": {}}',
+        '{"type": "function", "name": "refund", "parameters": {"cents": 5',
+        'I will refund it.\n```json\n{"name": "refund", "parameters": {"cents": 5}}\n```',
+        ACTION,
+        'One moment.\n<tool_call>\n{"name": "wipe", "arguments": {}}\n</tool_call>\nDone!',
+        "<tool_call>\n<function=refund>\n<parameter=cents>5</parameter>\n</function>\n</tool_call>",
+        "<tool_call>refund\n<arg_key>cents</arg_key><arg_value>5</arg_value></tool_call>",
+        '[TOOL_CALLS]refund[ARGS]{"cents": 5}',
+        '<|python_tag|>{"name": "refund"}',
+        '<invoke name="refund"><parameter name="cents">5</parameter></invoke>',
+        "[refund(cents=5)]",
+        "```tool_code\nprint(refund(cents=5))\n```",
+        'Thought: pay it back.\nAction: refund\nAction Input: {"cents": 5}',
+    ],
+)
+def test_a_call_written_as_text_is_neither_run_nor_taken_for_the_answer(reply):
+    assert read("native", text(reply)) == Mistake(category="call_as_text")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I used refund(cents=5), and it worked.",
+        "Refund (5 cents)",
+        "Qwen puts calls in <tool_call> tags.",
+        'I sent {"name": "refund", "arguments": {"cents": 5}} and it worked.',
+        '{"name": "Ada", "parameters": {"age": 36}}',
+        '{"name": "refund", "status": "done"}',
+        "```python\nprint(5)\n```",
+    ],
+)
+def test_an_answer_that_only_speaks_of_calls_is_the_answer(reply):
+    assert read("native", text(reply)) == Final(text=reply)
+
+
+@both
+@pytest.mark.parametrize("output", [None, RECEIPT])
+def test_an_action_in_the_reasoning_runs_nothing_and_the_cause_is_named(protocol, output):
+    response = Response(text="", reasoning=ACTION, finish_reason="stop")
+    assert "reasoning" in read(protocol, response, output).detail
+    assert "reasoning" in read_answer(output, response).detail
+
+
+def test_typed_output_is_read_as_it_was_meant_for_any_agent():
+    meant = Final(text='{"total":3}', output={"total": 3})
+    assert read("native", calls("native", ("final_answer", {"total": "3"})), RECEIPT) == meant
+    assert read("json", text({"action": "final", "output": '{"total": 3}'}), RECEIPT) == meant
+    assert read_answer(RECEIPT, text('```json\n{"total": "3"}\n```')) == meant
+    assert read_answer(RECEIPT, text('{"total": 3} {"total": 4}')).category == "bad_format"
+    assert read_answer(RECEIPT, text("{}")).category == "bad_output"
+    assert read_answer(None, text("```json\n1\n```")) == Final(text="```json\n1\n```")
+
+
+@both
+@pytest.mark.parametrize("category", get_args(MistakeCategory))
+def test_every_mistake_has_a_hint_that_gives_its_detail(protocol, category):
+    assert "find_order" in wording.hint(protocol, Mistake(category=category, detail="find_order"))
+
+
+def test_an_agent_with_no_tools_may_answer_with_an_example_of_a_call():
+    example = '<tool_call>{"name": "wipe", "arguments": {}}</tool_call>'
+    assert read_action(build_prompt("native", "", [], None), text(example)) == Final(text=example)

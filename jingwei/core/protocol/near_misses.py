@@ -23,8 +23,8 @@ _JSON_NAME = re.compile(
     r"""["'](?:name|tool|tool_name|function|action)["']\s{0,16}:\s{0,16}["']([^"']{1,128})["']"""
 )
 _JSON_ARGUMENTS = re.compile(r"""["'](?:arguments|parameters|args|input|action_input)["']\s{0,16}:""")
-_BARE_JSON_CALL = re.compile(r'(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"arguments"\s*:\s*\{')
-_PYTHON_CALL = re.compile(r"(?:```\w*\s*|`)?\[?([\w.-]+)\(.*\)\]?\s*`*", re.DOTALL)
+_BARE_JSON_CALL = re.compile(r'(?:```\w*+\s*+)?\[?\s*+\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"arguments"\s*:\s*\{')
+_PYTHON_CALL = re.compile(r"(?:```\w*+\s*+|`)?\[?([\w.-]++)\(.*\)\]?\s*`*", re.DOTALL)
 _REACT_CALL = re.compile(r"^Action: *([\w.-]+)\s*\nAction Input:", re.MULTILINE)
 
 
@@ -41,16 +41,19 @@ def _folded(name: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", name).casefold()
 
 
-def is_call_as_text(text: str, offered: Collection[str]) -> bool:
-    """Whether a reply is a call written out. One that only speaks of a tool, or quotes a call, is not."""
+def is_call_as_text(text: str, offered: Collection[str], *, any_name: bool) -> bool:
+    """Whether a reply is a call written out. One that only speaks of a tool, or quotes a call, is not.
+
+    With `any_name`, the unmistakable forms of a call count even if they name no offered tool.
+    """
     text = text.strip()
     names: list[str] = _REACT_CALL.findall(text)
     for marker in _MARKER.finditer(text):
-        if _JSON_AFTER_MARKER.match(text, marker.end()):
+        if any_name and _JSON_AFTER_MARKER.match(text, marker.end()):
             return True
         if named := _NAME_AFTER_MARKER.match(text, marker.end()):
             names.append(named[1])
-    if _BARE_JSON_CALL.match(text):
+    if any_name and _BARE_JSON_CALL.match(text):
         return True
     if python := _PYTHON_CALL.fullmatch(text):
         names.append(python[1])

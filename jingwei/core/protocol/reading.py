@@ -74,7 +74,8 @@ def read_answer(output: JsonObject | None, response: Response) -> Final | Mistak
 
 
 def _read_native_text(prompt: Prompt, text: str) -> Decision:
-    if prompt.offered and not _is_too_long(text) and is_call_as_text(text, prompt.offered):
+    # An agent with no tools may well have been asked to write an example of a call.
+    if not _is_too_long(text) and is_call_as_text(text, prompt.offered, any_name=bool(prompt.arguments)):
         return Mistake(category="call_as_text")
     if prompt.output is not None:
         return Mistake(category="bad_output", detail=f"call {FINAL_ANSWER}")
