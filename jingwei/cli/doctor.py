@@ -22,17 +22,19 @@ _TEMPORAL_SECONDS = 10
     "--model-url", metavar="URL", help="A Chat Completions server to try. Its key is MODEL_API_KEY."
 )
 @click.option("--model", "name", metavar="NAME", help="Its model. Default: the first that it lists.")
-async def doctor(terminal: "Terminal", model_url: str | None, name: str | None) -> int:
+@click.option("--quick", is_flag=True, help="Skip the trial of both protocols, which takes 24 requests.")
+async def doctor(terminal: "Terminal", model_url: str | None, name: str | None, quick: bool) -> int:
     """Check Temporal, the journal and a model.
 
-    For a model, it finds which constraints work and which window is served, and prints the line to use.
+    For a model, it finds which constraints work and which window is served and which protocol
+    picks the right action more often, and prints the line to use.
     """
     if name and not model_url:
         raise click.UsageError("Say where that model is served, with --model-url.")
     found = {
         "temporal": await _check(terminal, "Temporal", _temporal()),
         "journal": await _check(terminal, "Journal", _journal()),
-        "model": await _check(terminal, "Model", _model(model_url, name)),
+        "model": await _check(terminal, "Model", _model(model_url, name, quick)),
     }
     healthy = all(finding["status"] != "failed" for finding in found.values())
     if terminal.as_json:
@@ -91,19 +93,25 @@ async def _journal() -> Finding:
     return {"message": journal.database.place, "served": queues, "notes": [workers]}
 
 
-async def _model(url: str | None, name: str | None) -> Finding:
+async def _model(url: str | None, name: str | None, quick: bool) -> Finding:
     if url is None:
         return {
             "status": "skipped",
             "message": "Give --model-url, such as http://127.0.0.1:11434 for Ollama.",
         }
     from jingwei.models.probe import probe
+    from jingwei.models.trial import CASES
 
-    found = await probe(url, name, os.environ.get("MODEL_API_KEY"))
+    found = await probe(url, name, os.environ.get("MODEL_API_KEY"), compare=not quick)
     usable = found.json_schema or found.native_tools
     notes = [
         *(f"{kind}: works" for kind in ("json_schema", "native_tools", "stream") if getattr(found, kind)),
         *found.notes,
+        *(
+            f"{protocol} protocol: {right} of {len(CASES)} actions right"
+            for protocol, right in found.trial.items()
+        ),
+        *([f"recommended: the {found.protocol} protocol"] if found.trial else ()),
         f"window: {found.window} tokens"
         if found.window
         else "window: not told. Set context_window yourself.",

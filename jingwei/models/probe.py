@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from urllib.parse import urlsplit, urlunsplit
 
+from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Frozen, JsonObject, dumps
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import (
@@ -21,6 +22,7 @@ from jingwei.models.gateway import Gateway
 from jingwei.models.http import Http
 from jingwei.models.model import LOCAL_SERVERS, Model, Server, Support
 from jingwei.models.served import Served, dig, entries
+from jingwei.models.trial import right_actions
 
 
 def _only(name: str, schema: JsonObject) -> JsonObject:
@@ -34,6 +36,8 @@ def _ask(text: str, constraint: Constraint, max_tokens: int) -> Request:
 
 
 _UNTOLD = 10**9
+_CLEAR_LEAD = 2
+"""One case more in a short trial is chance, and no reason to leave the usual protocol."""
 _TEXT = _ask("Say hello.", Text(), 8)
 # The prompt does not mention the field, so only a server that applies the schema can pass.
 _SCHEMA = _ask("Answer briefly, in JSON.", JsonSchema(definition=_only("heron", {"enum": ["grey"]})), 512)
@@ -54,6 +58,10 @@ class Findings(Frozen):
     stream: bool
     json_schema: bool
     native_tools: bool
+    trial: dict[ActionProtocol, int]
+    """How many of the trial's cases each protocol got right. Empty if there was no trial."""
+    protocol: ActionProtocol | None
+    """The one to use, if any works."""
     notes: tuple[str, ...]
     """Why each thing that does not work was found not to."""
     line: str
@@ -61,10 +69,16 @@ class Findings(Frozen):
 
 
 async def probe(
-    base_url: str, name: str | None = None, api_key: str | None = None, *, timeout: float = 120
+    base_url: str,
+    name: str | None = None,
+    api_key: str | None = None,
+    *,
+    timeout: float = 120,
+    compare: bool = False,
 ) -> Findings:
     """Try each constraint on the model `name`, or on the first that the server lists.
 
+    With `compare`, a model that can do both protocols is given a short trial of each.
     Raises ModelError if the model cannot produce even text. `timeout` applies to each question.
     """
     server, base_url, models = await _identify(base_url, api_key, timeout)
@@ -85,6 +99,13 @@ async def probe(
             if support[kind] and support["stream"] and (error := await _try(gateway, request, stream=True)):
                 support[kind], errors[f"streamed {kind}"] = "complete", error
     served = None if window == _UNTOLD else window
+    trial: dict[ActionProtocol, int] = {}
+    if compare and support["json_schema"] and support["native_tools"]:
+        try:
+            trial = await _compare(model)
+        except ModelError as failure:
+            errors["trial"] = failure
+    protocol = _choose(model, support, trial)
     return Findings(
         server=server,
         name=name,
@@ -94,8 +115,10 @@ async def probe(
         stream=bool(support["stream"]),
         json_schema=bool(support["json_schema"]),
         native_tools=bool(support["native_tools"]),
+        trial=trial,
+        protocol=protocol,
         notes=tuple(f"{kind}: {error}" for kind, error in errors.items() if error),
-        line=_line(model, support, served),
+        line=_line(model, support, protocol, served),
     )
 
 
@@ -147,7 +170,32 @@ async def _try(gateway: Gateway, request: Request, stream: bool) -> ModelError |
     return failure
 
 
-def _line(model: Model, support: dict[str, Support], window: int | None) -> str:
+async def _compare(model: Model) -> dict[ActionProtocol, int]:
+    if model.server in LOCAL_SERVERS:  # some hosted models refuse a temperature
+        model = replace(model, temperature=0)
+    async with Gateway(model) as gateway:
+        return {
+            "json": await right_actions(gateway, "json"),
+            "native": await right_actions(gateway, "native"),
+        }
+
+
+def _choose(
+    model: Model, support: dict[str, Support], trial: dict[ActionProtocol, int]
+) -> ActionProtocol | None:
+    if not support["native_tools"]:
+        return "json" if support["json_schema"] else None
+    if not support["json_schema"]:
+        return "native"
+    if trial and abs(trial["json"] - trial["native"]) >= _CLEAR_LEAD:
+        return max(trial, key=lambda protocol: trial[protocol])
+    # A grammar keeps a small model to the format, and a template does not.
+    return "json" if model.server in LOCAL_SERVERS else "native"
+
+
+def _line(
+    model: Model, support: dict[str, Support], protocol: ActionProtocol | None, window: int | None
+) -> str:
     assert model.address
     preset = (
         getattr(Model, model.server)(model.name)
@@ -158,8 +206,8 @@ def _line(model: Model, support: dict[str, Support], window: int | None) -> str:
     if not model.server or preset.base_url != model.address.base:
         settings["base_url"] = model.address.base
     settings |= {kind: works for kind, works in support.items() if works != (getattr(preset, kind) or False)}
-    if model.server in LOCAL_SERVERS and support["native_tools"] and support["json_schema"]:
-        settings["protocol"] = "json"  # a grammar keeps a small model to the format, and a template does not
+    if protocol == "json" and support["native_tools"]:  # which would otherwise be used
+        settings["protocol"] = "json"
     if window:
         settings["context_window"] = window
     if window and window < 2048:
