@@ -10,7 +10,7 @@ from jingwei.core.schema.defaults import fill_defaults
 from jingwei.core.schema.guide import Guide
 from jingwei.core.schema.respelling import Respelling
 from jingwei.core.schema.tree import DEFS, SAME_VALUE, flatten, walk
-from jingwei.core.schema.validator import RUN, Run, explain_fault, regex, validator_class
+from jingwei.core.schema.validator import RUN, IsSourced, Run, explain_fault, regex, validator_class
 
 
 class Schema:
@@ -42,9 +42,9 @@ class Schema:
         except RecursionError:
             return value
 
-    def problem(self, value: Json) -> str | None:
+    def problem(self, value: Json, is_sourced: IsSourced | None = None) -> str | None:
         """None if `value` is valid, else a short phrase in the schema's own words, never the value's."""
-        token = RUN.set(Run(self.defs))
+        token = RUN.set(Run(self.defs, is_sourced))
         try:
             error = next(self._validator.iter_errors(value), None)
             if error is None:

@@ -3,7 +3,7 @@
 jsonschema's own versions of the keywords here take exponential or quadratic time on some values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -12,10 +12,17 @@ from typing import Any
 from jingwei.core.data import Json, JsonObject, dumps
 from jingwei.core.schema.tree import DEFS
 
+SOURCES = "x-jingwei-from"
+"""Our own keyword. It lists the tools from whose results a value has to come."""
+
+IsSourced = Callable[[list[JsonObject], Json], bool]
+
 
 @dataclass
 class Run:
     defs: JsonObject
+    is_sourced: IsSourced | None = None
+    """Without it, sources are not checked."""
     verdicts: dict[tuple[str, int], tuple[Json, Any]] = field(default_factory=dict)
     matches: int = 0
 
@@ -74,6 +81,12 @@ def _unique(_: Any, wanted: bool, value: Json, __: JsonObject) -> Iterator[Any]:
         yield _error()
 
 
+def _sources(_: Any, sources: list[JsonObject], value: Json, __: JsonObject) -> Iterator[Any]:
+    is_sourced = RUN.get().is_sourced
+    if is_sourced and not is_sourced(sources, value):
+        yield _error()
+
+
 def _hashable(value: Json) -> object:
     if isinstance(value, dict):
         return frozenset((key, _hashable(item)) for key, item in value.items())
@@ -92,6 +105,7 @@ def validator_class() -> Any:
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional,
         "uniqueItems": _unique,
+        SOURCES: _sources,
     }
     return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
 
@@ -116,10 +130,17 @@ def explain_fault(error: Any) -> tuple[list[str | int], str]:
                 path,
                 f"may only have the fields: {', '.join(error.schema.get('properties', ())) or 'none'}",
             )
+        case keyword if keyword == SOURCES:
+            return path, f"must come from {' or '.join(map(_place, wanted))}"
         case None:
             return path, "holds something that is not allowed"
         case keyword:
             return path, f"must satisfy {keyword}" + ("" if isinstance(wanted, dict | list) else f" {wanted}")
+
+
+def _place(source: JsonObject) -> str:
+    result = f"a result of {source['tool']}"
+    return f"{source['field']} in {result}" if source.get("field") else result
 
 
 def _explain_union(errors: list[Any]) -> tuple[list[str | int], str]:
