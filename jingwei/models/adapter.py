@@ -8,40 +8,78 @@ import httpx
 from httpx_sse import EventSource
 
 from jingwei.core.generation import ModelError, Request, Response
+from jingwei.models import ollama
 from jingwei.models.address import Address
 from jingwei.models.assembly import Assembly
+from jingwei.models.dialect import known_dialect, quirks_in
 from jingwei.models.http import Body, Http
 from jingwei.models.model import Model
 from jingwei.models.provider import OnDelta
+from jingwei.models.refusals import ServerRefusal
 from jingwei.models.served import Served
-from jingwei.models.wire import Encoder, Prompt
+from jingwei.models.wire import Encoder, Prompt, unwrap
 
 _EVENT_STREAM = "text/event-stream"
 
 
 class Adapter:
-    def __init__(self, model: Model, address: Address, encoder: Encoder) -> None:
+    def __init__(self, model: Model, address: Address) -> None:
         self.http = Http(model, address)
         self.served = Served(model, self.http)
-        self._encoder = encoder
+        self.encoder = Encoder(model, known_dialect(model))
+        """Replaced whenever more is learned of what the server wants."""
+        self._model = model
         self._url = f"{address.base}/chat/completions"
-        self._is_ollama = model.server == "ollama"
+        self._sampling_known = model.server != "ollama"
 
-    async def exchange(
+    async def learn_sampling(self) -> None:
+        """Ollama's Chat Completions overrides a model's own sampling unless it is sent with each call."""
+        if not self._sampling_known:
+            with suppress(ModelError):  # the call that follows reports what is wrong
+                sampling = await ollama.own_sampling(self.served, self._model.name)
+                self.encoder = Encoder(self._model, self.encoder.dialect, sampling)
+                self._sampling_known = True
+
+    async def exchange(self, request: Request, cap: int, on_delta: OnDelta | None) -> Response:
+        await self.learn_sampling()
+        encoder = self.encoder
+        while True:
+            prompt = encoder.prompt(request)
+            body = encoder.body(prompt, cap, stream=on_delta is not None)
+            try:
+                return await self._send(request, prompt, body, on_delta)
+            except ServerRefusal as refusal:
+                # Each turn of the loop adds a quirk, and there are only a few.
+                dialect = encoder.dialect | quirks_in(refusal.complaint)
+                if dialect == encoder.dialect:
+                    raise
+                encoder = Encoder(self._model, dialect | self.encoder.dialect, self.encoder.sampling)
+                if encoder.body(encoder.prompt(request), cap, stream=on_delta is not None) == body:
+                    raise
+                self.encoder = encoder
+
+    async def _send(
         self, request: Request, prompt: Prompt, body: bytes, on_delta: OnDelta | None
     ) -> Response:
-        assembly = Assembly(on_delta, prompt.logprobs)
-        if on_delta is None:
-            assembly.add(await self.http.json(self._url, body), "message")
-        else:
-            async with self.http.open(self._url, body) as reply:
-                await self._read_stream(reply, assembly)
+        assembly = Assembly(on_delta, request.constraint.kind == "json_schema", prompt.logprobs)
+        try:
+            if on_delta is None:
+                assembly.add(await self.http.json(self._url, body), "message")
+            else:
+                async with self.http.open(self._url, body) as reply:
+                    await self._read_stream(reply, assembly)
+        except ModelError as error:
+            # llama.cpp says this of any output that it cannot parse. With a schema, the grammar is at fault.
+            if request.constraint.kind == "native_tools" and "Failed to parse input at" in str(error):
+                raise ModelError(
+                    "unparsed_call", "llama.cpp could not parse the model's tool call."
+                ) from None
+            raise
         response = assembly.response()
-        if self._is_ollama or assembly.fingerprint == "fp_ollama":
+        if self._model.server == "ollama" or assembly.fingerprint == "fp_ollama":
             await self.served.refuse_cut_prompt(request, prompt, response)
-        if response.text and (text := self._encoder.unwrap(request, response.text)) is not response.text:
-            return response.model_copy(update={"text": text})
-        return response
+            response = ollama.with_thinking_as_output(request, response)
+        return unwrap(self._model, request, response)
 
     async def _read_stream(self, reply: httpx.Response, assembly: Assembly) -> None:
         if _EVENT_STREAM not in reply.headers.get("content-type", "").lower():

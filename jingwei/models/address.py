@@ -10,7 +10,7 @@ from jingwei.core.errors import ConfigError
 @dataclass(frozen=True)
 class Address:
     base: str
-    """Where the Chat Completions API lives. It holds no credentials or query, so it is safe to show."""
+    """Where the API lives. It holds no credentials or query, so it is safe to show."""
     host: str
     query: str = field(repr=False)
     login: tuple[str, str] | None = field(repr=False)
@@ -37,6 +37,11 @@ class Address:
     @property
     def is_openai(self) -> bool:
         return self.host == "api.openai.com"
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether this is a preset's own service, which is sure to want a key."""
+        return self.host in ("api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com")
 
     @property
     def is_local(self) -> bool:

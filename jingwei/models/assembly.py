@@ -1,13 +1,11 @@
 """Chat Completions JSON, whole or in chunks, gathered into one response. Nothing is repaired."""
 
-import re
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from jingwei.core import strict_json
 from jingwei.core.data import Json, JsonObject, dumps
 from jingwei.core.generation import (
-    Delta,
     IncompleteCall,
     ModelError,
     Response,
@@ -15,8 +13,8 @@ from jingwei.core.generation import (
     TokenUsage,
     ToolCall,
 )
-from jingwei.models import thinking
-from jingwei.models.checks import CALL_LIMIT, too_many_calls
+from jingwei.models.checks import CALL_LIMIT, malformed_call, too_many_calls
+from jingwei.models.output import Deltas, read_call, read_text
 from jingwei.models.provider import OnDelta
 
 _Finish = Literal["stop", "tool_calls", "length", "filtered", "unknown"]
@@ -26,7 +24,6 @@ _FINISHES: dict[str, _Finish] = {
     "tool_calls": "tool_calls",
     "content_filter": "filtered",
 }
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _T = TypeVar("_T")
 
 
@@ -76,9 +73,13 @@ def _token_choices(entries: Json) -> tuple[TokenChoice, ...]:
     )
 
 
-def _is_cut(arguments: str) -> bool:
-    bare = _STRING.sub("", arguments)
-    return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
+def _thought_in(part: Json) -> str:
+    """Mistral gives reasoning as a part of the content, which has parts of its own."""
+    if _get(part, "type", str) != "thinking":
+        return ""
+    if isinstance(pieces := part.get("thinking"), list):
+        return "".join(_get(piece, "text", str) for piece in pieces)
+    return _get(part, "thinking", str)
 
 
 @dataclass
@@ -95,29 +96,32 @@ class _Draft:
             return False
         if call_id and self.id and call_id != self.id:
             return True
-        if not self.parts:
+        if not self.parts or (self.parts == ["{}"] and name == self.name and call_id and call_id == self.id):
             return False
         return name != self.name or (self.parts[-1].endswith("}") and arguments.startswith("{"))
 
-    def finish(self, call_id: str, ended: bool) -> ToolCall | IncompleteCall:
+    def arguments(self) -> str:
+        """Some servers send `{}` first, all that they have each time, or the whole again at the end."""
+        growing = all(later.startswith(earlier) for earlier, later in itertools.pairwise(self.parts))
+        # After a colon or a bracket, the next fragment could be a nested value that begins alike.
+        if self.parts and growing and not all(part.rstrip().endswith((":", "[")) for part in self.parts[:-1]):
+            return self.parts[-1]
         text = "".join(self.parts)
-        try:
-            value = strict_json.loads("{}" if ended and not text.strip() else text)
-        except ValueError:
-            value = None
-        if isinstance(value, dict):
-            return ToolCall(id=call_id, name=self.name, arguments=value, provider_fields=self.fields)
-        return IncompleteCall(id=call_id, name=self.name, arguments=text, cut=not ended or _is_cut(text))
+        if text.startswith("{}{") and self.parts[0] == "{}":
+            text = text[2:]
+        if len(self.parts) > 1 and text == 2 * self.parts[-1]:
+            return self.parts[-1]
+        return text
 
 
 class Assembly:
     """Give it a whole reply or each chunk of a stream, then ask for the response."""
 
-    def __init__(self, on_delta: OnDelta | None = None, logprobs: bool = False) -> None:
+    def __init__(self, on_delta: OnDelta | None, is_json: bool, logprobs: bool) -> None:
         self.finish: _Finish | None = None
         self.fingerprint: Json = None
-        self._on_delta = on_delta
-        self._sorter = thinking.Sorter()
+        self._is_json = is_json
+        self._deltas = Deltas(on_delta, is_json) if on_delta else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._wants_reasoning_back = False
@@ -141,23 +145,23 @@ class Assembly:
             if self._wants_logprobs and isinstance(logprobs := choice.get("logprobs"), dict):
                 self._logprobs += _token_choices(logprobs.get("content"))
             reason = _get(choice, "finish_reason", str).lower()
+            if "malformed_function_call" in reason:
+                raise malformed_call()
             if reason and self.finish in (None, "stop", "tool_calls"):  # a bad ending is never promoted
                 self.finish = _FINISHES.get(reason, "unknown")
 
     def response(self) -> Response:
-        self._emit(*self._sorter.flush())
-        text, reasoning = "".join(self._text), "".join(self._reasoning)
+        if self._deltas:
+            self._deltas.flush()
+        text, reasoning = read_text("".join(self._text), "".join(self._reasoning), self._is_json)
         fields = self._fields
         if self._wants_reasoning_back and self._drafts:
-            fields = {**fields, "reasoning_content": reasoning}
-        if not reasoning or text.lstrip().startswith("<think>"):
-            inline, text = thinking.split(text)
-            reasoning += inline
+            fields = {**fields, "reasoning_content": reasoning or ""}
         finish = "filtered" if self._refused else self.finish or "unknown"
         calls = self._calls(ended=finish in ("stop", "tool_calls"))
         return Response(
-            text=text or None,
-            reasoning=reasoning or None,
+            text=text,
+            reasoning=reasoning,
             tool_calls=tuple(call for call in calls if isinstance(call, ToolCall)),
             incomplete_calls=tuple(call for call in calls if isinstance(call, IncompleteCall)),
             finish_reason="tool_calls" if calls and finish == "stop" else finish,
@@ -172,34 +176,58 @@ class Assembly:
         ids = [draft.id for draft in self._drafts]
         if "" in ids or len(set(ids)) < len(ids):
             ids = [f"call{draft.position:05}" for draft in self._drafts]
-        return [draft.finish(call_id, ended) for draft, call_id in zip(self._drafts, ids, strict=True)]
-
-    def _emit(self, kind: Literal["text", "reasoning"], text: str) -> None:
-        if text and self._on_delta:
-            self._on_delta(Delta(kind=kind, text=text))
+        return [
+            read_call(call_id, draft.name, draft.arguments(), draft.fields, ended)
+            for draft, call_id in zip(self._drafts, ids, strict=True)
+        ]
 
     def _add_message(self, message: JsonObject, whole: bool) -> None:
         self._wants_reasoning_back |= message.get("reasoning_content") is not None
         self._refused |= bool(message.get("refusal"))
-        if reasoning := _get(message, "reasoning_content", str) or _get(message, "reasoning", str):
-            self._reasoning.append(reasoning)
-            self._emit("reasoning", reasoning)
-        if text := self._content(message):
-            self._text.append(text)
-            for kind, fragment in self._sorter.feed(text) if self._on_delta else ():
-                self._emit(kind, fragment)
-        if details := _get(message, "reasoning_details", list):
-            self._fields.setdefault("reasoning_details", []).extend(details)
+        self._add_reasoning(_get(message, "reasoning_content", str) or _get(message, "reasoning", str))
+        if isinstance(parts := message.get("content"), list):
+            for part in parts:
+                self._add_reasoning(_thought_in(part))
+                self._add_text(_get(part, "text", str))
+        else:
+            self._add_text(_get(message, "content", str))
+        for detail in _get(message, "reasoning_details", list):
+            self._add_detail(detail, whole)
         if extra := message.get("extra_content"):
             self._fields["extra_content"] = extra
         for fragment in _get(message, "tool_calls", list):
             self._add_call(fragment, whole)
 
-    @staticmethod
-    def _content(message: JsonObject) -> str:
-        if isinstance(parts := message.get("content"), list):
-            return "".join(_get(part, "text", str) for part in parts)
-        return _get(message, "content", str)
+    def _add_text(self, text: str) -> None:
+        if text:
+            self._text.append(text)
+            if self._deltas:
+                self._deltas.text(text)
+
+    def _add_reasoning(self, reasoning: str) -> None:
+        if reasoning:
+            self._reasoning.append(reasoning)
+            if self._deltas:
+                self._deltas.reasoning(reasoning)
+
+    def _add_detail(self, detail: Json, whole: bool) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and its signature holds only for the whole."""
+        details: list[JsonObject] = self._fields.setdefault("reasoning_details", [])
+        kind = _get(detail, "type", str)
+        same = (
+            old
+            for old in reversed(details)
+            if (old.get("type"), old.get("index")) == (kind, detail.get("index"))
+        )
+        block = None if whole or kind == "reasoning.encrypted" else next(same, None)
+        if block is None or (block.get("signature") and detail.get("text")):
+            details.append(dict(detail))
+            return
+        for key, value in detail.items():
+            if key in ("text", "summary"):
+                block[key] = _get(block, key, str) + _get(detail, key, str)
+            elif value:
+                block[key] = value
 
     def _add_call(self, fragment: Json, whole: bool) -> None:
         function: JsonObject = _get(fragment, "function", dict)
@@ -223,8 +251,8 @@ class Assembly:
             draft.parts.append(arguments)
         if extra := fragment.get("extra_content"):
             draft.fields["extra_content"] = extra
-        if self._on_delta and (name or arguments):
-            self._on_delta(Delta(kind="tool_call", text=arguments, index=draft.position, name=draft.name))
+        if self._deltas and (name or arguments):
+            self._deltas.call(draft.position, draft.name, arguments)
 
     def _continued(self, index: int | None, call_id: str, name: str) -> _Draft | None:
         """The call that a fragment belongs to. Servers get the index, the ID or both wrong."""

@@ -45,7 +45,7 @@ class Call:
             stream = self._model.streams and getattr(self._model, request.constraint.kind, True) is True
         try:
             if asyncio.get_running_loop().time() >= self.deadline:
-                raise self._late()
+                raise self._late(unsent=True)
             async with asyncio.timeout_at(self.deadline):
                 response = await self._attempt(request, collect if stream else None)
         except TimeoutError:
@@ -54,7 +54,7 @@ class Call:
             if error.response is None and (partial := self.partial) != Response():
                 error.response = partial
             raise
-        if stream and not self._model.address and self.partial.text not in (None, response.text):
+        if stream and self._model.provider and self.partial.text not in (None, response.text):
             raise ModelError("protocol", "The response disagrees with its deltas.", response=self.partial)
         return response
 
@@ -66,10 +66,11 @@ class Call:
             return ModelError("cancelled", "The call was cancelled.", response=self.partial)
         return ModelError("protocol", f"The call raised {type(error).__name__}.", response=self.partial)
 
-    def _late(self) -> ModelError:
+    def _late(self, unsent: bool = False) -> ModelError:
         return ModelError(
             "timeout",
             f"Model {self._model.name!r} did not finish within {self.seconds:.4g} s. "
             "Allow more time, or ask for fewer tokens.",
             response=self.partial,
+            unsent=unsent,
         )

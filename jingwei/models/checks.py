@@ -18,6 +18,11 @@ def too_many_calls() -> ModelError:
     return ModelError("protocol", f"The response has more than {CALL_LIMIT} tool calls. None was used.")
 
 
+def malformed_call() -> ModelError:
+    """Gemini's way to end a response."""
+    return ModelError("unparsed_call", "The server could not parse the tool call that the model wrote.")
+
+
 def check_request(model: Model, request: Request, stream: bool) -> None:
     kind = request.constraint.kind
     support = True if kind == "text" else getattr(model, kind)

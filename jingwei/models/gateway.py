@@ -5,8 +5,7 @@ import inspect
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from functools import cached_property
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from jingwei.core.data import JsonObject
 from jingwei.core.generation import Delta, ModelError, Request, Response, TokenCount
@@ -22,7 +21,12 @@ from jingwei.models.records import Recorder
 from jingwei.models.scheduler import Scheduler, Snapshot
 from jingwei.models.wire import Encoder
 
-_SECRET = re.compile(r"(key|secret|password|authorization|(access|auth|api)[-_]?token)$", re.IGNORECASE)
+if TYPE_CHECKING:
+    from jingwei.models.bridge.provider import Bridge
+
+_SECRET = re.compile(
+    r"(key|secret|password|authorization|headers|(access|auth|api)[-_]?token)$", re.IGNORECASE
+)
 
 
 class Witness(Protocol):
@@ -48,10 +52,13 @@ class Gateway:
     def __init__(self, model: Model, *, recorder: Recorder | None = None) -> None:
         self.model = model
         self._recorder = recorder
-        self._encoder = Encoder(model)
         self._estimator = Estimator()
         self._scheduler = Scheduler(model.concurrency, model.queue)
-        self._adapter = Adapter(model, model.address, self._encoder) if model.address else None
+        # Exactly one of these two, or else the host's own provider, makes the calls.
+        self._adapter = Adapter(model, model.address) if model.address and not model.extra else None
+        self._bridge = _open_bridge(model) if model.extra else None
+        self._counting_encoder = Encoder(model)
+        self._options: tuple[Encoder, JsonObject] | None = None
         self._background: set[asyncio.Task[object]] = set()
 
     async def __aenter__(self) -> Self:
@@ -69,18 +76,21 @@ class Gateway:
             await asyncio.wait(self._background)
         if self._adapter:
             await self._adapter.http.aclose()
+        if self._bridge:
+            await self._bridge.aclose()
 
-    @cached_property
+    @property
     def options(self) -> JsonObject:
         """The settings that shape each call, for the record. It holds no secrets."""
-        model = self.model
-        options = {k: "[hidden]" if _SECRET.search(k) else v for k, v in self._encoder.settings.items()}
-        options |= {model.max_tokens_field: model.max_output_tokens, "stream": model.streams}
-        options |= {"timeout": model.timeout, "schema_format": model.schema_format}
-        options["parallel_tool_calls"] = model.parallel_tool_calls
-        if model.address:
-            return options | {"base_url": model.address.base}
-        return options | {"provider": type(model.provider).__qualname__}
+        encoder = self._encoder
+        if self._options is None or self._options[0] is not encoder:
+            self._options = encoder, _options(self.model, encoder)
+        return self._options[1]
+
+    @property
+    def _encoder(self) -> Encoder:
+        """Every request is checked and counted in its Chat Completions form, whichever API it goes to."""
+        return self._adapter.encoder if self._adapter else self._counting_encoder
 
     @property
     def is_full(self) -> bool:
@@ -91,7 +101,12 @@ class Gateway:
 
     async def window(self) -> int:
         """The declared window, or the served one if the server says that it is smaller."""
-        return self._smaller_window(await self._adapter.served.window() if self._adapter else None)
+        if self._adapter is None:
+            return self.model.context_window
+        served = await self._adapter.served.window()
+        if served:  # the server is up, so ask now, and the first call's record holds what it is sent
+            await self._adapter.learn_sampling()
+        return self._smaller_window(served)
 
     async def output_reserve(self) -> int:
         """How much of the window to keep free for the response. Send it as the request's `max_tokens`."""
@@ -218,6 +233,10 @@ class Gateway:
             return False  # llama.cpp refuses the three together
         return model.streams and getattr(model, kind, True) is True
 
+    def _input_is_estimated(self, response: Response) -> bool:
+        """Ollama, with or without its preset, may have had thinking taken out of its count."""
+        return bool(response.usage.reasoning_tokens) and self.model.server in ("ollama", None)
+
     def _prepare(self, request: Request, stream: bool) -> None:
         checks.check_request(self.model, request, stream)
         self._encoder.check_size(self._encoder.prompt(request))
@@ -227,14 +246,14 @@ class Gateway:
         response = None
         try:
             if self._adapter:
-                body = self._encoder.body(prompt, cap, stream=on_delta is not None)
-                response = await self._adapter.exchange(request, prompt, body, on_delta)
+                response = await self._adapter.exchange(request, cap, on_delta)
             else:
-                assert self.model.provider is not None
+                provider = self._bridge or self.model.provider
+                assert provider is not None
                 messages = tuple(message.for_model(self.model.name) for message in request.messages)
                 capped = request.model_copy(update={"max_tokens": cap, "messages": messages})
-                response = await _provide(self.model.provider, capped, on_delta)
-            if response.usage.input_tokens and not prompt.images:
+                response = await _provide(provider, capped, on_delta)
+            if response.usage.input_tokens and not prompt.images and not self._input_is_estimated(response):
                 self._estimator.learn(prompt.weight, response.usage.input_tokens)
             checks.check_complete(response, cap)
         except ModelError as error:
@@ -248,7 +267,7 @@ class Gateway:
         self, request: Request, timeout: float | None, on_delta: OnDelta | None
     ) -> Response:
         stream, seconds = on_delta is not None, allowed_seconds(self.model, timeout)
-        options = self.options | {self.model.max_tokens_field: self._cap(request)}
+        options = self.options | {self._encoder.cap_field: self._cap(request)}
         options |= {"stream": stream, "timeout": seconds}
         witness = Recording(request, options, seconds, self._recorder, self._start_writing)
         return await self.call(request, witness, timeout=timeout, on_delta=on_delta, stream=stream)
@@ -271,6 +290,27 @@ class Gateway:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # its owner may be gone
+
+
+def _open_bridge(model: Model) -> "Bridge":
+    """pydantic-ai is optional and slow to import, so only a model that needs it loads it."""
+    from jingwei.models.bridge.provider import Bridge
+
+    return Bridge(model)
+
+
+def _options(model: Model, encoder: Encoder) -> JsonObject:
+    options = {key: "[hidden]" if _SECRET.search(key) else value for key, value in encoder.settings.items()}
+    options |= {encoder.cap_field: model.max_output_tokens, "stream": model.streams}
+    options |= {"timeout": model.timeout, "schema_format": model.schema_format}
+    options["parallel_tool_calls"] = model.parallel_tool_calls
+    if encoder.dialect:
+        options["dialect"] = sorted(encoder.dialect)
+    if model.extra:
+        options["extra"] = model.extra
+    if model.address:
+        return options | {"base_url": model.address.base}
+    return options | {"provider": type(model.provider or model.pydantic_ai_model).__qualname__}
 
 
 async def _provide(provider: Provider, request: Request, on_delta: OnDelta | None) -> Response:

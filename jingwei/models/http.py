@@ -4,9 +4,7 @@ httpx's pool looks at every connection for every request. Here each connection i
 called directly, which also leaves out cookies and redirects.
 """
 
-import base64
 import codecs
-import os
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
@@ -20,17 +18,13 @@ from jingwei.core.data import Json
 from jingwei.core.generation import ModelError
 from jingwei.models.address import Address
 from jingwei.models.checks import RESPONSE_LIMIT, too_large
-from jingwei.models.model import Model, is_key
-from jingwei.models.refusals import is_complaint, refusal, scrub
+from jingwei.models.credentials import api_key, basic_login, secrets
+from jingwei.models.model import Model
+from jingwei.models.refusals import is_complaint, refusal, unreachable
 
 # llama.cpp and uvicorn close a connection that has been idle for five seconds.
 _LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=4)
 _EXTENSIONS = {"timeout": {"connect": 10.0}}
-_START = {
-    "ollama": "Start it with `ollama serve`",
-    "llamacpp": "Start it with `llama-server -m MODEL.gguf`",
-    "vllm": "Start it with `vllm serve MODEL`",
-}
 
 
 @cache
@@ -93,7 +87,8 @@ class Http:
                 await response.aclose()
             reusable = not (self._closed or _about_to_close(response.headers))
         except (httpx.TransportError, OSError) as error:
-            raise self._unreachable(error) from None
+            unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            raise unreachable(self._model, self.address.base, error, unsent) from None
         finally:
             if reusable:
                 self._idle.append(transport)
@@ -120,7 +115,7 @@ class Http:
         return reply
 
     def refusal(self, status: int, reply: Json, retry_after: str = "") -> ModelError:
-        return refusal(status, reply, self.address.base, self._secrets(), retry_after)
+        return refusal(status, reply, self.address.base, secrets(self._model), retry_after)
 
     async def _refusal(self, response: httpx.Response) -> ModelError:
         reply: Json = ""
@@ -131,44 +126,8 @@ class Http:
             pass  # the status still says something
         return self.refusal(response.status_code, reply, response.headers.get("retry-after", ""))
 
-    def _unreachable(self, error: Exception) -> ModelError:
-        url, cause = self.address.base, scrub(str(error), self._secrets()) or type(error).__name__
-        if "CERTIFICATE_VERIFY_FAILED" in cause:
-            advice = "Name its authority's certificate in SSL_CERT_FILE."
-            return ModelError(
-                "server", f"The model server at {url} is not trusted ({cause}). {advice}", unsent=True
-            )
-        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-        if unsent:
-            start = _START.get(self._model.server or "", "Check that it is running")
-            message = f"Cannot reach the model server at {url} ({cause}). {start}, or correct base_url."
-        else:
-            # The cause is left out, because it can quote what the server sent.
-            message = f"The connection to the model server at {url} broke. Check that it is still running."
-        return ModelError("transport", message, transient=True, unsent=unsent)
-
-    def _key(self) -> str:
-        if self._model.api_key is not None or self._model.server != "openai":
-            return (self._model.api_key or "").strip()
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not is_key(key) or (not key and self.address.is_openai):
-            message = "Set OPENAI_API_KEY to a key where the model is called."
-            raise ModelError("invalid_request", message, unsent=True)
-        return key
-
-    def _secrets(self) -> list[str]:
-        values = [pair.partition("=")[2] for pair in self.address.query.split("&")]
-        headers = [word for value in (self._model.headers or {}).values() for word in value.split()]
-        login = [self.address.login[1], self._basic()] if self.address.login else []
-        # A short value is no key, and hiding it would garble the words that happen to contain it.
-        long = [value for value in values if len(value) > 11] + [word for word in headers if len(word) > 6]
-        return [secret for secret in (self._key(), *login, *long) if secret]
-
-    def _basic(self) -> str:
-        return base64.b64encode(":".join(self.address.login or ()).encode()).decode()
-
     def _request(self, url: str, body: bytes | None) -> httpx.Request:
-        key = self._key()
+        key = api_key(self._model)
         if (url, key) not in self._targets:
             self._targets[url, key] = self._target(url, key)
         target, headers = self._targets[url, key]
@@ -184,8 +143,10 @@ class Http:
             raise ModelError("invalid_request", f"{self.address.base!r} is not a valid base_url.") from None
         headers = httpx.Headers({"Host": target.netloc.decode(), "User-Agent": "jingwei"})
         headers.update({"Accept-Encoding": "identity", "Content-Type": "application/json"})
-        if key or self.address.login:
-            headers["Authorization"] = f"Bearer {key}" if key else f"Basic {self._basic()}"
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
+        elif self.address.login:
+            headers["Authorization"] = f"Basic {basic_login(self.address.login)}"
         headers.update(self._model.headers)
         return target, headers.raw
 

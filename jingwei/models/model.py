@@ -10,13 +10,14 @@ from typing import Any, Literal, Self, TypeAlias
 from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Json, dumps
 from jingwei.core.errors import ConfigError
+from jingwei.models import extras
 from jingwei.models.address import Address
 from jingwei.models.prices import Prices, is_amount
 from jingwei.models.provider import Counter, Provider
 
 Support: TypeAlias = bool | Literal["complete"] | None
 """True: works. "complete": works, but not streamed. False: does not work. None: unknown, so refused."""
-Server: TypeAlias = Literal["ollama", "llamacpp", "vllm", "openai"]
+Server: TypeAlias = Literal["ollama", "llamacpp", "vllm", "openai", "anthropic", "gemini"]
 
 LOCAL_SERVERS: tuple[Server, ...] = ("ollama", "llamacpp", "vllm")
 
@@ -30,7 +31,8 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "fit_output": (True, False),
     "parallel_tool_calls": (True, False, None),
     "protocol": ("native", "json", None),
-    "server": (*LOCAL_SERVERS, "openai", None),
+    "server": (*LOCAL_SERVERS, "openai", "anthropic", "gemini", None),
+    "api": ("chat", "responses"),
     "schema_format": ("plain", "wrapped", "json_object"),
     "max_tokens_field": ("max_tokens", "max_completion_tokens"),
 }
@@ -41,6 +43,9 @@ _OWN_FIELDS |= {"max_tokens", "max_completion_tokens", "n_predict", "n", "parall
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _OWN_HEADERS = {"content-length", "transfer-encoding", "accept-encoding"}
 _LEAST_OUTPUT = 512
+_OPENAI_REASONS = re.compile(r"(ft:)?(o\d|gpt-([5-9]|\d\d+\b(?<!35))(?!.*-chat))")
+_OPENAI_NEEDS_RESPONSES = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9]|\d\d+\b(?<!35))|.*(-pro\b|codex)")
+"""With tools, these reason only through the Responses API, or cannot be called without it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +83,9 @@ class Model:
     prices: Prices | None = None
     fallback: "Model | None" = None
     headers: Mapping[str, str] | None = None
+    api: Literal["chat", "responses"] = "chat"
+    pydantic_ai_model: object = None
+    """Set by `from_pydantic_ai`."""
     address: Address | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
@@ -89,6 +97,7 @@ class Model:
         if self.base_url is not None:
             path = "/v1" if self.server else ""
             object.__setattr__(self, "address", Address.parse(self.base_url, path))
+        self._check_extra()
 
     @classmethod
     def ollama(cls, name: str, **settings: Any) -> Self:
@@ -107,18 +116,45 @@ class Model:
 
     @classmethod
     def openai(cls, name: str, **settings: Any) -> Self:
-        """A model at OpenAI. Without `api_key`, each call reads OPENAI_API_KEY."""
-        preset: dict[str, Any] = {
-            "native_tools": True,
-            "json_schema": True,
-            "stream": True,
-            "context_window": 128_000,
-            "max_output_tokens": 4096,
-            "schema_format": "wrapped",
-            "max_tokens_field": "max_completion_tokens",
-        }
-        url = settings.pop("base_url", None) or "https://api.openai.com/v1"
-        return cls(name, base_url=url, server="openai", **preset | settings)
+        """A model at OpenAI. Without `api_key`, each call reads OPENAI_API_KEY.
+
+        The newest models are called through the Responses API if the `openai` extra is installed.
+        Any other model, and any at a `base_url`, is called through Chat Completions unless `api` is given.
+        """
+        preset = _hosted(128_000, 16_384 if _OPENAI_REASONS.match(str(name)) else 4096, settings)
+        preset["max_tokens_field"] = "max_completion_tokens"
+        url, options = settings.pop("base_url", None), settings.get("options")
+        set_up_for_chat = url or (isinstance(options, Mapping) and "reasoning_effort" in options)
+        if _OPENAI_NEEDS_RESPONSES.match(str(name)) and not set_up_for_chat and extras.is_installed("openai"):
+            preset["api"] = "responses"
+        return cls(name, base_url=url or "https://api.openai.com/v1", server="openai", **preset | settings)
+
+    @classmethod
+    def anthropic(cls, name: str, **settings: Any) -> Self:
+        """A model behind Anthropic's Messages API. Without `api_key`, each call reads ANTHROPIC_API_KEY."""
+        url = settings.pop("base_url", None) or "https://api.anthropic.com"
+        return cls(name, base_url=url, server="anthropic", **_hosted(200_000, 16_384, settings) | settings)
+
+    @classmethod
+    def gemini(cls, name: str, **settings: Any) -> Self:
+        """A model behind the Gemini API. Without `api_key`, each call reads GEMINI_API_KEY."""
+        url = settings.pop("base_url", None) or "https://generativelanguage.googleapis.com"
+        return cls(name, base_url=url, server="gemini", **_hosted(1_000_000, 16_384, settings) | settings)
+
+    @classmethod
+    def from_pydantic_ai(cls, model: object, **settings: Any) -> Self:
+        """Any pydantic-ai model, such as `BedrockConverseModel(...)`, or a name such as "groq:NAME"."""
+        name = model if isinstance(model, str) else getattr(model, "model_name", None)
+        if not isinstance(name, str):
+            raise ConfigError(
+                f"from_pydantic_ai takes a pydantic-ai model or its name, not {type(model).__name__}."
+            )
+        preset = _hosted(128_000, 4096, settings)
+        preset["images"] = False
+        preset["stream"] = (
+            getattr(model, "stream_function", True) is not None
+        )  # a FunctionModel may have none
+        return cls(name, pydantic_ai_model=model, **preset | settings)
 
     @classmethod
     def _local(cls, name: str, server: Server, port: int, settings: dict[str, Any]) -> Self:
@@ -142,6 +178,15 @@ class Model:
         """Whether an agent's calls are streamed."""
         native = self.protocol == "native" or (self.protocol is None and self.native_tools)
         return bool(self.stream) and (self.native_tools if native else self.json_schema) != "complete"
+
+    @property
+    def extra(self) -> str | None:
+        """The optional extra through which this model is called, if it needs one."""
+        if self.pydantic_ai_model is not None:
+            return "pydantic-ai"
+        if self.server in ("anthropic", "gemini"):
+            return self.server
+        return "openai" if self.api == "responses" else None
 
     @property
     def chain(self) -> tuple["Model", ...]:
@@ -183,7 +228,7 @@ class Model:
             "max_output_tokens and safety_margin leave no room for a prompt in context_window",
         )
         self._require(
-            (self.base_url is None) != (self.provider is None),
+            [self.base_url, self.provider, self.pydantic_ai_model].count(None) == 2,
             "give either base_url or provider, or use a preset such as Model.ollama",
         )
         self._require(
@@ -196,6 +241,21 @@ class Model:
         )
         self._require(self.protocol != "native" or self.native_tools, 'protocol="native" needs native_tools')
         self._require(self.protocol != "json" or self.json_schema, 'protocol="json" needs json_schema')
+
+    def _check_extra(self) -> None:
+        if self.extra is None:
+            return
+        install = f"pip install 'jingwei-runtime[{self.extra}]'"
+        self._require(extras.is_installed(self.extra), f"it needs the {self.extra} extra. Run: {install}")
+        self._require(self.provider is None, 'api="responses" needs base_url, not provider')
+        self._require(self.counter != "exact", 'counter="exact" works only with Chat Completions')
+        self._require(
+            self.address or self.api_key is None, "give the key to the pydantic-ai model's provider"
+        )
+        self._require(
+            not (self.address and (self.address.query or self.address.login)),
+            "with this API, base_url cannot hold a query or a login. Use api_key or headers",
+        )
 
     def _check_fallback(self) -> None:
         """A fallback takes over in the middle of a conversation, so it must do all that this model does."""
@@ -240,6 +300,14 @@ _EXACT = ("exact", "llamacpp")
 def is_key(key: object) -> bool:
     """Whether `key`, less any space around it, can go in a header."""
     return isinstance(key, str) and key.isascii() and key.strip().isprintable()
+
+
+def _hosted(window: int, output: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What the large services' models have in common."""
+    preset: dict[str, Any] = {"native_tools": True, "json_schema": True, "stream": True}
+    # These models can see, but an agent can rely on that only if the fallback can as well.
+    preset["images"] = getattr(settings.get("fallback"), "images", True)
+    return preset | {"context_window": window, "schema_format": "wrapped"} | _room_to_think(output, settings)
 
 
 def _room_to_think(most: int, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from contextlib import suppress
 from jingwei.core import tokens
 from jingwei.core.data import Json, JsonObject, dumps, well_formed
 from jingwei.core.generation import Message, ModelError, NativeTools, Request, Response
-from jingwei.models.control_tokens import neutralise
 from jingwei.models.http import Http
 from jingwei.models.model import LOCAL_SERVERS, Model
 from jingwei.models.ordering import images_after_results, strict_order
-from jingwei.models.wire import Prompt, tool_list
+from jingwei.models.wire import Prompt, as_text, tool_list
 
 _LOAD_SECONDS = 120
 
@@ -32,7 +31,7 @@ def _size(value: Json) -> int | None:
 
 class Served:
     def __init__(self, model: Model, http: Http) -> None:
-        self._model, self._http, self._root = model, http, http.address.root
+        self._model, self._http, self.root = model, http, http.address.root
         self._window: int | None = None
         self._known = model.server not in LOCAL_SERVERS
         self._asking = asyncio.Lock()
@@ -58,12 +57,12 @@ class Served:
     async def count(self, body: bytes) -> int:
         """llama.cpp's own count of the prompt that it would make of `body`."""
         async with self._counting:
-            prompt = dig(await self._ask(f"{self._root}/apply-template", body), "prompt")
+            prompt = dig(await self._ask(f"{self.root}/apply-template", body), "prompt")
             if isinstance(prompt, str):
                 question = {"content": prompt, "add_special": True, "parse_special": True}
                 if isinstance(found := dig(await self._post("/tokenize", question), "tokens"), list):
                     return len(found)
-        raise ModelError("protocol", f'{self._root} does not count as llama.cpp does. Drop counter="exact".')
+        raise ModelError("protocol", f'{self.root} does not count as llama.cpp does. Drop counter="exact".')
 
     async def refuse_cut_prompt(self, request: Request, prompt: Prompt, response: Response) -> None:
         """Ollama drops old messages, then tokens, until a prompt fits, and answers as if it had not."""
@@ -83,7 +82,7 @@ class Served:
 
     async def _was_cut(self, request: Request, prompt: Prompt, response: Response) -> bool:
         read, written = response.usage.input_tokens, response.usage.output_tokens
-        running = await self.optional(f"{self._root}/api/ps")
+        running = await self.optional(f"{self.root}/api/ps")
         if window := self._loaded_window(running):
             self._window = window
         if read and window:
@@ -113,33 +112,33 @@ class Served:
         question = {"model": self._model.name, "messages": messages, "stream": False, "truncate": False}
         question["options"] = {"num_predict": 1}
         if isinstance(request.constraint, NativeTools):
-            question["tools"] = tool_list(request.constraint)
+            question["tools"] = tool_list(self._model, request.constraint)
         return await self._post("/api/chat", question)
 
     async def _ask_window(self) -> int | None:
         if self._model.server == "llamacpp":
-            props = await self.optional(f"{self._root}/props")
+            props = await self.optional(f"{self.root}/props")
             return _size(dig(props, "default_generation_settings", "n_ctx"))
         if self._model.server == "vllm":
             listed = entries(await self.optional(f"{self._http.address.base}/models"), "data")
             return next(
                 (_size(m.get("max_model_len")) for m in listed if m.get("id") == self._model.name), None
             )
-        if dig(await self.optional(f"{self._root}/api/ps"), "models") is None:
+        if dig(await self.optional(f"{self.root}/api/ps"), "models") is None:
             return None
         # Ollama settles the window as it loads a model, and a request with no prompt only loads it.
         await self._post("/api/generate", {"model": self._model.name, "stream": False})
-        return self._loaded_window(await self.optional(f"{self._root}/api/ps"))
+        return self._loaded_window(await self.optional(f"{self.root}/api/ps"))
 
     def _loaded_window(self, running: Json) -> int | None:
         names = (self._model.name.lower(), f"{self._model.name.lower()}:latest")
         loaded = (entry for entry in entries(running, "models") if str(entry.get("name")).lower() in names)
         return _size(dig(next(loaded, None), "context_length"))
 
-    async def optional(self, url: str) -> Json:
+    async def optional(self, url: str, question: JsonObject | None = None) -> Json:
         """The JSON at `url`, or None if this server has no such thing."""
         try:
-            return await self._ask(url)
+            return await self._ask(url, None if question is None else dumps(question).encode())
         except ModelError as error:
             if error.transient:
                 raise
@@ -155,12 +154,10 @@ class Served:
         return await self._http.json(url, body)
 
     async def _post(self, path: str, question: JsonObject) -> Json:
-        return await self._ask(self._root + path, well_formed(dumps(question)).encode())
+        return await self._ask(self.root + path, well_formed(dumps(question)).encode())
 
 
 def _native(message: Message) -> JsonObject:
-    text = message.content or ""
     calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.tool_calls]
     images = [image.as_base64() for image in message.images]
-    content = text if message.role == "system" else neutralise(text)
-    return {"role": message.role, "content": content, "tool_calls": calls, "images": images}
+    return {"role": message.role, "content": as_text(message), "tool_calls": calls, "images": images}

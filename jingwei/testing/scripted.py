@@ -1,11 +1,12 @@
 """A model that says what you tell it to, in process or over HTTP."""
 
+import base64
 import json
 import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from jingwei.core.actions import ActionProtocol
 from jingwei.core.data import Json, JsonObject, dumps
+from jingwei.core.images import Image
 from jingwei.core.protocol import wording
 from jingwei.core.protocol.prompt import ASK_USER, FINAL_ANSWER
 from jingwei.host.tools import Tool
@@ -31,24 +33,50 @@ class Reply:
     finish_reason: str = "stop"
     status: int = 200
     usage: tuple[int, int] | None = (10, 5)
+    reasoning: str | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
     def __add__(self, other: "Reply") -> "Reply":
-        """Several actions in one response, which a model must not send."""
-        return Reply(self.actions + other.actions)
+        """One response that holds both: several calls, or `raw` text beside calls."""
+        text = None if self.text is None and other.text is None else (self.text or "") + (other.text or "")
+        reasoning = self.reasoning or other.reasoning
+        return replace(self, actions=self.actions + other.actions, text=text, reasoning=reasoning)
+
+    def thinking(self, reasoning: str) -> "Reply":
+        """The same response, from a model that reasons first."""
+        return replace(self, reasoning=reasoning)
+
+    def using(
+        self, input: int, output: int, *, cached: int | None = None, reasoning: int | None = None
+    ) -> "Reply":
+        """The same response, for which the server reports these numbers of tokens."""
+        return replace(self, usage=(input, output), cached_tokens=cached, reasoning_tokens=reasoning)
 
     def message(self, request: JsonObject) -> JsonObject:
         """The assistant message, in whichever protocol the request uses."""
-        if self.text is not None:
-            return {"content": self.text}
+        thought = {} if self.reasoning is None else {"reasoning_content": self.reasoning}
+        if not self.actions:
+            return {**thought, "content": self.text}
         if "tools" not in request:
-            return {"content": dumps(self.actions[0] if len(self.actions) == 1 else self.actions)}
+            return {**thought, "content": (self.text or "") + dumps(_as_one(self.actions))}
         if len(self.actions) == 1 and "text" in self.actions[0]:
-            return {"content": self.actions[0]["text"]}
+            return {**thought, "content": (self.text or "") + self.actions[0]["text"]}
         calls = (
             {"id": f"call_{index}", "index": index, "type": "function", "function": _native(action)}
             for index, action in enumerate(self.actions)
         )
-        return {"content": None, "tool_calls": list(calls)}
+        return {**thought, "content": self.text, "tool_calls": list(calls)}
+
+    def reported_usage(self) -> JsonObject | None:
+        if self.usage is None:
+            return None
+        usage: JsonObject = {"prompt_tokens": self.usage[0], "completion_tokens": self.usage[1]}
+        if self.cached_tokens is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cached_tokens}
+        if self.reasoning_tokens is not None:
+            usage["completion_tokens_details"] = {"reasoning_tokens": self.reasoning_tokens}
+        return usage
 
 
 def call(tool: str | Tool, /, **arguments: Json) -> Reply:
@@ -79,11 +107,28 @@ def fail(status: int, message: str = "scripted failure") -> Reply:
 def last_result(request: JsonObject) -> Json:
     """The latest tool result in a request, as the model sees it. For a step that depends on it."""
     before, _, after = wording.result("@", "").partition("@")
-    label = re.compile(f"{re.escape(before)}[^ ]+{re.escape(after)}")
+    label = re.compile(f"^{re.escape(before)}[^ ]+{re.escape(after)}", re.MULTILINE)
     for message in reversed(request["messages"]):
-        if found := label.match(message["content"] or ""):
-            return json.JSONDecoder().raw_decode(message["content"], found.end())[0]
+        text = "".join(part.get("text", "") for part in _parts(message))
+        starts = [found.end() for found in label.finditer(text)] if label.match(text) else []
+        if starts:
+            return json.JSONDecoder().raw_decode(text, starts[-1])[0]
     raise LookupError("The request holds no tool result.")
+
+
+def _parts(message: JsonObject) -> list[JsonObject]:
+    content = message["content"]
+    return content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+
+
+def _as_one(actions: tuple[JsonObject, ...]) -> Json:
+    """Several calls have a form of their own. Any other mixture is a list, which no agent accepts."""
+    if len(actions) == 1:
+        return actions[0]
+    if all(action["action"] == "call_tool" for action in actions):
+        calls = [{"name": action["name"], "arguments": action["arguments"]} for action in actions]
+        return {"action": "call_tools", "calls": calls}
+    return actions
 
 
 def _native(action: JsonObject) -> JsonObject:
@@ -135,6 +180,13 @@ class ScriptedModel:
         """A `Model` that talks to this script."""
         return model_at(self.url, self.protocol, **settings)
 
+    @property
+    def images(self) -> list[Image]:
+        """The images in the latest request, in order."""
+        parts = [part for request in self.requests[-1:] for m in request["messages"] for part in _parts(m)]
+        urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+        return [Image(base64.b64decode(url.partition(",")[2])) for url in urls]
+
     def _next(self, request: JsonObject) -> Reply:
         with self._lock:
             self.requests.append(request)
@@ -185,12 +237,15 @@ class _Handler(BaseHTTPRequestHandler):
             "index": 0,
             "finish_reason": "tool_calls" if "tool_calls" in message else reply.finish_reason,
         }
-        usage = reply.usage and {"prompt_tokens": reply.usage[0], "completion_tokens": reply.usage[1]}
+        usage = reply.reported_usage()
         if not request.get("stream"):
             whole = {"choices": [{**ending, "message": message}], "usage": usage}
             return self._send(200, "application/json", json.dumps(whole))
-        text = message.pop("content") or ""
-        deltas = [message, *({"content": text[i : i + _PIECE]} for i in range(0, len(text), _PIECE))]
+        deltas: list[JsonObject] = [{"role": message.pop("role")}]
+        for field in ("reasoning_content", "content"):
+            text = message.pop(field, None) or ""
+            deltas += ({field: text[at : at + _PIECE]} for at in range(0, len(text), _PIECE))
+        deltas += [message] if message else []
         chunks: list[Json] = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
         chunks += [{"choices": [{**ending, "delta": {}}]}, {"choices": [], "usage": usage}]
         events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)

@@ -8,7 +8,14 @@ import tempfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jingwei"
+MODELS = {
+    "135M": "SmolLM2-135M-Instruct",
+    "1.7B": "SmolLM2-1.7B-Instruct",
+    "thinking": "SmolLM3-3B",
+    "vision": "SmolVLM-256M-Instruct",
+}
 SIZES = ("135M", "1.7B")
+"""The plain chat models, which either server can serve. The others need llama.cpp."""
 PRECISIONS = ("Q4_K_M", "Q8_0", "BF16")
 PROGRAMS = {"llama.cpp": "llama-server", "ollama": "ollama"}
 
@@ -43,8 +50,8 @@ def packages(folder: str, *requirements: str) -> Path:
 
 
 def weights(size: str, precision: str) -> Path:
-    """SmolLM2 as a GGUF file."""
-    name = f"SmolLM2-{size}-Instruct"
+    """One of MODELS as a GGUF file. The precision "projector" gives the part that reads images."""
+    name = MODELS[size]
     target = CACHE / "models" / f"{name}-{precision}.gguf"
     if target.exists():
         return target

@@ -1,4 +1,4 @@
-"""Serve SmolLM2 on loopback through Chat Completions, fetching whatever is missing.
+"""Serve a small model on loopback through Chat Completions, fetching whatever is missing.
 
 python -m scripts.real_model.serve 1.7B --port 8080
 
@@ -43,9 +43,13 @@ def serve(
     Without `server`: llama.cpp if it is on PATH, else Ollama. conda-forge builds llama.cpp without
     AVX, while its Ollama picks the kernels for the processor and is several times faster.
     """
-    server = server or ("llama.cpp" if shutil.which("llama-server") else "ollama")
+    if size not in fetch.SIZES and server == "ollama":
+        raise SetupError(f"The {size} model is served only by llama.cpp.")
+    server = server or ("llama.cpp" if shutil.which("llama-server") or size not in fetch.SIZES else "ollama")
     address = f"127.0.0.1:{_free_port(port)}"
     program, weights = fetch.program(server), fetch.weights(size, precision)
+    if size == "vision":
+        flags = ("--mmproj", str(fetch.weights(size, "projector")), *flags)
     if server == "llama.cpp":
         running = _llama_cpp(program, weights, address, flags)
     else:
@@ -119,8 +123,8 @@ def _free_port(wanted: int) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Serve SmolLM2 on loopback until interrupted.")
-    parser.add_argument("size", choices=fetch.SIZES)
+    parser = argparse.ArgumentParser(description="Serve a small model on loopback until interrupted.")
+    parser.add_argument("size", choices=list(fetch.MODELS))
     parser.add_argument("--port", type=int, default=0, help="default: any free one")
     parser.add_argument("--server", choices=list(fetch.PROGRAMS))
     parser.add_argument("--precision", choices=fetch.PRECISIONS, default="Q8_0")

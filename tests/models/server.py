@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import struct
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jingwei.core.generation import Message, NativeTools, Request, Text, ToolDefinition
@@ -48,6 +51,17 @@ DONE = b"data: [DONE]\n\n"
 
 def ask(text="Hello", constraint=None, **fields):
     return Request(messages=(Message(role="user", content=text),), constraint=constraint or Text(), **fields)
+
+
+def png(width=2, height=2, colour=(255, 0, 0)):
+    """A picture of one colour."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    rows = zlib.compress((b"\0" + bytes(colour) * width) * height)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
 
 class Onlooker:
@@ -119,7 +133,8 @@ class Server:
         for part in reply.parts:
             if part is HANG:
                 self.hung.set()
-                await reader.read()
+                with suppress(ConnectionResetError):  # the client left with some of the reply unread
+                    await reader.read()
                 self.hung_up.set()
             if part is HANG or part is DROP:
                 return False

@@ -10,7 +10,7 @@ from jingwei.models.fragments import BUFFER_LIMIT
 from jingwei.models.gateway import Gateway
 from jingwei.models.model import Model
 from jingwei.models.records import RecordError, read_record
-from tests.models.server import DONE, HANG, TOOLS, Reply, answer, ask, call, event, events
+from tests.models.server import DONE, DROP, HANG, TOOLS, Onlooker, Reply, answer, ask, call, event, events
 
 REQUIRED = NativeTools(tools=TOOLS.tools, choice="required")
 NAMED = NativeTools(tools=TOOLS.tools, choice="named", named="time")
@@ -71,29 +71,87 @@ async def test_a_call_that_obeys_the_tool_choice_is_returned(server, connect):
     assert server.bodies()[0]["tool_choice"]["function"] == {"name": "time"}
 
 
-async def test_a_burst_waits_its_turn_in_order_within_the_concurrency(connect):
-    gateway, order, running = connect(), [], set()
+class Holder(Onlooker):
+    """Keeps its slot until it is let go."""
+
+    def __init__(self):
+        super().__init__()
+        self.holding, self.let_go = asyncio.Event(), asyncio.Event()
+
+    async def sending(self):
+        await super().sending()
+        self.holding.set()
+        await self.let_go.wait()
+
+
+async def test_a_burst_waits_its_turn_in_order_within_the_concurrency():
+    gateway, order, running = (
+        Gateway(Model("m", provider=Scripted(Response(finish_reason="stop")))),
+        [],
+        set(),
+    )
 
     async def turn(number):
-        async with gateway.admit():
-            order.append(number)
-            running.add(gateway.snapshot().running)
-            await asyncio.sleep(0)
+        class Counting(Onlooker):
+            async def sending(self):
+                order.append(number)
+                running.add(gateway.snapshot().running)
+                await asyncio.sleep(0)
+
+        await gateway.call(ask(), Counting(), wait=True)
 
     await asyncio.gather(*map(turn, range(500)))
     assert order == list(range(500)) and max(running) == 4 and gateway.snapshot().in_flight == 0
 
 
 async def test_a_full_queue_overloads_a_slow_one_times_out_and_neither_leaks_a_slot(connect):
-    records = Records()
+    records, holder, refused = Records(), Holder(), Onlooker()
     gateway = connect(concurrency=1, queue=1, recorder=records)
-    async with gateway.admit():
-        queued = asyncio.create_task(gateway.generate(ask(), timeout=0.05))
-        await asyncio.sleep(0)
-        assert (await failure(gateway.generate(ask()))).kind == "overloaded"
-        assert (await failure(gateway.admit(wait=False).__aenter__())).kind == "overloaded"
-        assert (await failure(queued)).kind == records[1].failure == "queue_timeout"
+    held = asyncio.create_task(gateway.call(ask(), holder))
+    await holder.holding.wait()
+    queued = asyncio.create_task(gateway.generate(ask(), timeout=0.05))
+    await asyncio.sleep(0)
+    assert (await failure(gateway.generate(ask()))).kind == "overloaded"
+    assert (await failure(gateway.call(ask(), refused))).unsent and refused.told == ["overloaded"]
+    assert (await failure(queued)).kind == records[1].failure == "queue_timeout"
+    holder.let_go.set()
+    await held
     assert (await gateway.generate(ask())).text == "hi" and gateway.snapshot().in_flight == 0
+
+
+async def test_a_witness_hears_of_the_end_once_and_after_the_slot_is_free(connect):
+    gateway = connect()
+
+    class Checking(Onlooker):
+        async def ended(self, response, error):
+            await super().ended(response, error)
+            self.told.append(gateway.snapshot().running)
+
+    good, bad = Checking(), Checking()
+    response = await gateway.call(ask(), good)
+    await failure(gateway.call(ask(max_tokens=0), bad))
+    assert (good.told, good.response, bad.told) == (["sending", "ended", 0], response, ["invalid_request", 0])
+
+
+@pytest.mark.parametrize("error", [LookupError(), TimeoutError(), ModelError("server", "Mine.")])
+async def test_what_a_witness_raises_before_sending_stops_the_call_and_comes_back_unchanged(
+    server, connect, error
+):
+    class Refusing(Onlooker):
+        async def sending(self):
+            raise error
+
+    gateway, witness = connect(), Refusing()
+    with pytest.raises(type(error)) as caught:
+        await gateway.call(ask(), witness)
+    assert caught.value is error and not (witness.told or server.requests or gateway.snapshot().in_flight)
+
+
+async def test_only_a_request_that_found_no_connection_is_unsent(server, connect):
+    server.says(DROP)
+    assert not (await failure(connect().generate(ask()))).unsent
+    await server.stop()
+    assert (await failure(connect().generate(ask()))).unsent
 
 
 async def test_calls_that_are_still_being_recorded_count_as_in_flight():
@@ -115,20 +173,24 @@ async def test_calls_that_are_still_being_recorded_count_as_in_flight():
 
 
 async def test_the_deadline_starts_at_admission_and_cannot_be_extended(server, connect):
-    async with connect(timeout=0.02).admit(timeout=999) as admitted:
-        await asyncio.sleep(0.03)
-        assert (await failure(admitted.send(ask()))).kind == "timeout" and not server.requests
+    class Slow(Onlooker):
+        async def sending(self):
+            await asyncio.sleep(0.03)
+
+    error = await failure(connect(timeout=0.02).call(ask(), Slow(), timeout=999))
+    assert (error.kind, error.unsent, server.requests) == ("timeout", True, [])
 
 
 async def test_cancelling_closes_the_connection_and_keeps_the_fragments(server, connect):
     server.says(events([event(content="So far"), HANG]))
-    seen = asyncio.Event()
-    async with connect(stream=True).admit() as admitted:
-        task = asyncio.create_task(admitted.send(ask(), lambda _: seen.set()))
-        await seen.wait()
-        task.cancel()
-        await server.hung_up.wait()
-    assert admitted.partial.text == "So far"
+    seen, witness = asyncio.Event(), Onlooker()
+    task = asyncio.create_task(connect(stream=True).call(ask(), witness, on_delta=lambda _: seen.set()))
+    await seen.wait()
+    task.cancel()
+    await server.hung_up.wait()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (witness.told, witness.response.text) == (["sending", "cancelled"], "So far")
 
 
 async def test_a_timeout_closes_the_connection_and_the_next_call_works(server, connect):

@@ -9,7 +9,7 @@ import pytest
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import JsonSchema, Message, ModelError, NativeTools, Request, ToolCall
 from jingwei.models.model import Model
-from tests.models.server import CITY, DONE, TOOLS, answer, ask, event, events
+from tests.models.server import CITY, DONE, TOOLS, Onlooker, answer, ask, event, events
 
 USER = Message(role="user", content="Hi")
 UNION = JsonSchema(definition={"anyOf": [CITY, {"type": "null"}]})
@@ -103,8 +103,7 @@ async def test_a_connection_is_not_reused_after_a_stream_from_llamacpp(server, c
     server.says(reply)
     gateway = connect(stream=True)
     for _ in range(2):
-        async with gateway.admit() as call:
-            await call.send(ask())
+        await gateway.call(ask(), Onlooker())
     assert server.connections == 2
 
 
@@ -194,7 +193,7 @@ async def test_the_wire_schema_is_simplified_in_order_and_stays_out_of_the_promp
         ("z", {"type": "string"}),
         ("a", {"$ref": "#/$defs/z"}),
     ]
-    assert sent["schema"]["required"] == ["z", "a"] and sent["strict"] is False and len(body["messages"]) == 1
+    assert sent["schema"]["required"] == ["z", "a"] and "strict" not in sent and len(body["messages"]) == 1
 
 
 async def test_a_root_union_is_wrapped_for_openai_and_unwrapped_for_the_caller(server, connect):

@@ -38,6 +38,19 @@ def _simplified(schema: Schema, grammar: bool) -> JsonObject:
     return {**root, "$defs": defs} if defs else root
 
 
+def with_items(schema: JsonObject) -> JsonObject:
+    """A simplified schema in which every array says what its items are, as hosted services demand."""
+    filled = map_parts(schema, lambda part: with_items(part) if isinstance(part, dict) else part)
+    if "$defs" in schema:
+        filled["$defs"] = {name: with_items(body) for name, body in schema["$defs"].items()}
+    kinds = filled.get("type", ())
+    if "items" not in filled and ("prefixItems" in filled or "array" in kinds):
+        members = filled.get("prefixItems", [])
+        different = [member for index, member in enumerate(members) if member not in members[:index]]
+        filled["items"] = {"anyOf": different} if different[1:] else next(iter(different), {})
+    return filled
+
+
 def _supported(node: Json) -> JsonObject:
     if not isinstance(node, dict):
         return {}

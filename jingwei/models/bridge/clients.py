@@ -1,0 +1,61 @@
+"""pydantic-ai's model for one of our presets. Each provider's SDK is imported only for its own."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import httpx2
+from pydantic_ai.models import Model as TheirModel
+
+from jingwei.models.address import Address
+
+Connect: TypeAlias = Callable[[str, Address, str, httpx2.AsyncClient], TheirModel]
+"""Takes the model's name, its address, a key, and the HTTP client to use."""
+
+
+def http_client(address: Address) -> httpx2.AsyncClient:
+    """Like our own: loopback skips the proxy, redirects are not followed, and the gateway keeps the time."""
+    return httpx2.AsyncClient(trust_env=not address.is_local, timeout=httpx2.Timeout(None, connect=10))
+
+
+def connector(extra: str) -> Connect:
+    """Imports the SDK at once, because that is too slow to do in the middle of a call."""
+    return {"anthropic": _anthropic, "gemini": _gemini, "openai": _responses}[extra]()
+
+
+def _anthropic() -> Connect:
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    def connect(name: str, address: Address, key: str, client: httpx2.AsyncClient) -> TheirModel:
+        root = address.base.removesuffix("/messages").removesuffix("/v1")
+        return AnthropicModel(
+            name, provider=AnthropicProvider(api_key=key, base_url=root, http_client=client)
+        )
+
+    return connect
+
+
+def _gemini() -> Connect:
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    def connect(name: str, address: Address, key: str, client: httpx2.AsyncClient) -> TheirModel:
+        root = address.root.removesuffix("/v1beta")
+        return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=root, http_client=client))
+
+    return connect
+
+
+def _responses() -> Connect:
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def connect(name: str, address: Address, key: str, client: httpx2.AsyncClient) -> TheirModel:
+        base = address.base.removesuffix("/responses")
+        provider = OpenAIProvider(api_key=key, base_url=base, http_client=client)
+        # The journal holds the conversation, reasoning included, so OpenAI need not keep it.
+        return OpenAIResponsesModel(
+            name, provider=provider, settings=OpenAIResponsesModelSettings(openai_store=False)
+        )
+
+    return connect
