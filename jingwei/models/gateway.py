@@ -58,7 +58,8 @@ class Gateway:
         self._adapter = Adapter(model, model.address) if model.address and not model.extra else None
         self._bridge = _open_bridge(model) if model.extra else None
         self._counting_encoder = Encoder(model)
-        self._options: tuple[Encoder, JsonObject] | None = None
+        self._options: JsonObject = {}
+        self._options_basis: tuple[Encoder, int] | None = None
         self._background: set[asyncio.Task[object]] = set()
 
     async def __aenter__(self) -> Self:
@@ -82,10 +83,10 @@ class Gateway:
     @property
     def options(self) -> JsonObject:
         """The settings that shape each call, for the record. It holds no secrets."""
-        encoder = self._encoder
-        if self._options is None or self._options[0] is not encoder:
-            self._options = encoder, _options(self.model, encoder)
-        return self._options[1]
+        basis = self._encoder, self._default_cap()
+        if basis != self._options_basis:
+            self._options_basis, self._options = basis, _options(self.model, *basis)
+        return self._options
 
     @property
     def _encoder(self) -> Encoder:
@@ -219,8 +220,10 @@ class Gateway:
             await asyncio.wait([task])
 
     def _cap(self, request: Request) -> int:
-        if request.max_tokens:
-            return request.max_tokens
+        return request.max_tokens or self._default_cap()
+
+    def _default_cap(self) -> int:
+        """What `output_reserve` gives, as far as that is known without asking the server."""
         served = self._adapter.served.last_window if self._adapter else None
         return self.model.output_reserve(self._smaller_window(served))
 
@@ -299,9 +302,9 @@ def _open_bridge(model: Model) -> "Bridge":
     return Bridge(model)
 
 
-def _options(model: Model, encoder: Encoder) -> JsonObject:
+def _options(model: Model, encoder: Encoder, cap: int) -> JsonObject:
     options = {key: "[hidden]" if _SECRET.search(key) else value for key, value in encoder.settings.items()}
-    options |= {encoder.cap_field: model.max_output_tokens, "stream": model.streams}
+    options |= {encoder.cap_field: cap, "stream": model.streams}
     options |= {"timeout": model.timeout, "schema_format": model.schema_format}
     options["parallel_tool_calls"] = model.parallel_tool_calls
     if encoder.dialect:

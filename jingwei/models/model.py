@@ -245,8 +245,8 @@ class Model:
     def _check_extra(self) -> None:
         if self.extra is None:
             return
-        install = f"pip install 'jingwei-runtime[{self.extra}]'"
-        self._require(extras.is_installed(self.extra), f"it needs the {self.extra} extra. Run: {install}")
+        missing = f"it needs pydantic-ai. Install Jingwei with its `{self.extra}` extra"
+        self._require(extras.is_installed(self.extra), missing)
         self._require(self.provider is None, 'api="responses" needs base_url, not provider')
         self._require(self.counter != "exact", 'counter="exact" works only with Chat Completions')
         self._require(

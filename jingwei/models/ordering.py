@@ -23,7 +23,7 @@ def strict_order(messages: Sequence[Message]) -> list[Message]:
         if role == "system":
             system.append(message)
             continue
-        if role == "assistant" and not (message.tool_calls or message.content):
+        if role == "assistant" and not (message.tool_calls or (message.content or "").strip()):
             continue  # it says nothing, and Mistral and Anthropic refuse it
         if role == previous and role != "tool":
             message = _joined(ordered.pop(), message)

@@ -29,7 +29,7 @@ def _only(name: str, schema: JsonObject) -> JsonObject:
     return {"type": "object", "properties": {name: schema}, "required": [name], "additionalProperties": False}
 
 
-def _ask(text: str, constraint: Constraint, max_tokens: int) -> Request:
+def _ask(text: str, constraint: Constraint, max_tokens: int | None = None) -> Request:
     return Request(
         messages=(Message(role="user", content=text),), constraint=constraint, max_tokens=max_tokens
     )
@@ -40,11 +40,11 @@ _CLEAR_LEAD = 2
 """One case more in a short trial is chance, and no reason to leave the usual protocol."""
 _TEXT = _ask("Say hello.", Text(), 8)
 # The prompt does not mention the field, so only a server that applies the schema can pass.
-_SCHEMA = _ask("Answer briefly, in JSON.", JsonSchema(definition=_only("heron", {"enum": ["grey"]})), 512)
+_SCHEMA = _ask("Answer briefly, in JSON.", JsonSchema(definition=_only("heron", {"enum": ["grey"]})))
 _WEATHER = ToolDefinition(
     name="get_weather", description="Get the weather in a city.", parameters=_only("city", {"type": "string"})
 )
-_TOOLS = _ask("What is the weather in Paris?", NativeTools(tools=(_WEATHER,), choice="required"), 512)
+_TOOLS = _ask("What is the weather in Paris?", NativeTools(tools=(_WEATHER,), choice="required"))
 
 
 class Findings(Frozen):
@@ -87,6 +87,7 @@ async def probe(
     declare = getattr(Model, server) if server else Model
     model = declare(name, base_url=base_url, api_key=api_key, timeout=timeout, context_window=_UNTOLD)
     model = replace(model, native_tools=True, json_schema=True, stream=True)
+    model = replace(model, max_output_tokens=2048, fit_output=True)  # a model may think before it answers
     async with Gateway(model) as gateway:
         window = await gateway.window()
         if error := await _try(gateway, _TEXT, stream=False):

@@ -146,7 +146,7 @@ def _advice(status: int, clues: str, url: str) -> str:
             return "Check the model's name and base_url, and that the server has the model."
         return "base_url probably needs /v1 at its end."
     if "v1/responses" in clues or ("reasoning_effort" in clues and "'none'" in clues):
-        return 'This model needs the Responses API: install jingwei-runtime[openai] and set api="responses".'
+        return 'It needs the Responses API. Install Jingwei with its `openai` extra, and set api="responses".'
     if "support tools" in clues or "tool choice" in clues:
         return "Use json_schema=True in place of native_tools=True."
     return "The same request would fail again. `jingwei doctor` checks what the server can do."

@@ -48,6 +48,8 @@ def serve(
     server = server or ("llama.cpp" if shutil.which("llama-server") or size not in fetch.SIZES else "ollama")
     address = f"127.0.0.1:{_free_port(port)}"
     program, weights = fetch.program(server), fetch.weights(size, precision)
+    if size == "thinking":
+        flags = ("--chat-template-file", str(Path(__file__).with_name("thinking.jinja")), *flags)
     if size == "vision":
         flags = ("--mmproj", str(fetch.weights(size, "projector")), *flags)
     if server == "llama.cpp":

@@ -12,7 +12,7 @@ from jingwei.core.generation import JsonSchema, Message, ModelError, Request, Re
 from jingwei.models.address import Address
 from jingwei.models.gateway import Gateway
 from tests.models.apis import APIS, SIGNATURE, THOUGHT, stream
-from tests.models.server import CITY, DROP, HANG, TOOLS, Onlooker, answer, ask, plain, png
+from tests.models.server import CITY, DROP, HANG, TOOLS, Onlooker, Reply, answer, ask, events, plain, png
 
 pytestmark = pytest.mark.filterwarnings("error::pydantic_ai.exceptions.UnsupportedSettingWarning")
 OSLO = '{"city": "Oslo"}'
@@ -107,6 +107,44 @@ async def test_an_id_that_a_server_gave_twice_goes_back_once(api, send, server):
     ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
     assert ids[0] == "toolu_1" and len(set(ids)) == 3
     assert ids == [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+@pytest.mark.parametrize("text", ["", "\n\n"])
+async def test_blank_text_beside_a_call_is_not_sent_back(api, send, server, text):
+    response = (await send(api.items(OSLO))).model_copy(update={"text": text})
+    await send(api.items(OSLO), after(response, api.declare().name))
+    assert [block["type"] for block in server.requests[-1][1]["messages"][1]["content"]] == [
+        "thinking",
+        "tool_use",
+    ]
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+async def test_an_overload_in_the_middle_of_a_stream_may_be_tried_again(api, send):
+    overload = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    error = await send([*api.items(OSLO)[:3], overload])
+    assert (error.kind, error.transient, error.response.reasoning) == ("transport", True, THOUGHT)
+
+
+@pytest.mark.parametrize("stream_", [True, False])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply([b"<html>private</html>"], headers={"content-type": "text/html"}),
+        events([b"event: message_start\ndata: {private\n\n"]),
+        plain({"private": 1}, content_type="application/json"),
+    ],
+    ids=["page", "broken", "other"],
+)
+async def test_a_reply_that_is_not_the_api_is_a_typed_failure_that_names_the_server(
+    api, send, server, reply, stream_
+):
+    server.routes[api.path.replace("streamG", "g")] = reply
+    error = await send(reply, stream=stream_)
+    assert (
+        error.kind in ("protocol", "transport") and server.root in str(error) and "private" not in str(error)
+    )
 
 
 async def test_images_are_sent_from_the_user_and_from_a_tool(api, send, server):

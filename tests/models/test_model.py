@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from jingwei import ConfigError, Model, Prices
-from tests.models.server import plain
+from tests.models.server import ask, plain
 
 URL = "http://127.0.0.1:9/v1"
 PRICES = Prices(input=2, output=10, cached_input=0.5)
@@ -69,7 +69,10 @@ async def test_a_preset_leaves_room_to_think_and_room_for_a_prompt(
     server, connect, settings, served, reserve
 ):
     server.routes["/props"] = plain({"default_generation_settings": {"n_ctx": served}})
-    assert await connect(Model.llamacpp, **settings).output_reserve() == reserve
+    gateway = connect(Model.llamacpp, **settings)
+    assert await gateway.output_reserve() == reserve
+    await gateway.generate(ask())
+    assert server.bodies()[0]["max_tokens"] == gateway.options["max_tokens"] == reserve
     assert await connect().output_reserve() == 512
 
 
@@ -101,7 +104,7 @@ def test_a_missing_extra_is_named_and_openai_does_without(monkeypatch):
         "openai": lambda: Model.openai("m", api="responses"),
         "pydantic-ai": lambda: Model.from_pydantic_ai("groq:m"),
     }.items():
-        with pytest.raises(ConfigError, match=rf"jingwei-runtime\[{extra}\]"):
+        with pytest.raises(ConfigError, match=f"`{extra}` extra"):
             declare()
     assert Model.openai("gpt-5.6").api == "chat"
 

@@ -98,7 +98,7 @@ async def test_a_model_that_must_reason_is_told_which_extra_it_needs(send):
             return complaint("Unsupported value: 'reasoning_effort' does not support 'none' with this model.")
         return complaint(RULES["openai_newest"][1])
 
-    assert "jingwei-runtime[openai]" in str(await send(always_reasons, ask(constraint=TOOLS)))
+    assert "`openai` extra" in str(await send(always_reasons, ask(constraint=TOOLS)))
 
 
 async def test_reasoning_goes_back_on_answers_only_to_a_server_that_wants_it(server, connect):

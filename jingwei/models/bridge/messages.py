@@ -22,7 +22,6 @@ from jingwei.models.wire import PARTS_FIELD, as_text, wire_id
 _MARKS = ("id", "provider_name", "provider_details")
 _ORIGIN = ("model_name", "provider_name", "provider_url", "canonical_system")
 _FINISHES: dict[str | None, Literal["stop", "length", "filtered"]] = {
-    None: "stop",
     "stop": "stop",
     "tool_call": "stop",
     "length": "length",
@@ -146,6 +145,7 @@ def _response_parts(
             yield calls.pop(0)
         elif part["kind"] == "text" and (text or (as_written and marks)):
             length = part["length"] if as_written else len(text)
-            yield theirs.TextPart(text[:length], **marks)
-            text = text[length:]
+            piece, text = text[:length], text[length:]
+            if piece.strip() or marks:  # Anthropic refuses a block that is blank
+                yield theirs.TextPart(piece, **marks)
     yield from calls

@@ -34,10 +34,8 @@ class Bridge:
         try:
             self._connect = clients.connector(model.extra) if model.address else None
         except ImportError as error:
-            upgrade = f"pip install --upgrade 'jingwei-runtime[{model.extra}]'"
-            raise ConfigError(
-                f"Model {model.name!r}: its extra cannot be imported. Run: {upgrade}"
-            ) from error
+            advice = f"Install Jingwei with its `{model.extra}` extra again, which upgrades it."
+            raise ConfigError(f"Model {model.name!r}: its SDK cannot be imported. {advice}") from error
 
     async def aclose(self) -> None:
         if self._http:
@@ -47,7 +45,9 @@ class Bridge:
         is_json = isinstance(request.constraint, JsonSchema)
         try:
             answer = await self._ask(request, Deltas(on_delta, is_json) if on_delta else None)
-        except (exceptions.AgentRunError, exceptions.UserError) as error:
+        except ModelError:
+            raise
+        except Exception as error:  # an SDK can raise anything at a reply that it does not expect
             raise self._failure(error) from None
         if "MALFORMED_FUNCTION_CALL" in str((answer.provider_details or {}).get("finish_reason")):
             raise malformed_call()
@@ -61,13 +61,15 @@ class Bridge:
             "instrument": False,
         }
         if deltas is None:
-            return await direct.model_request(model, history, **arguments)
-        async with direct.model_request_stream(model, history, **arguments) as stream:
-            await _relay(stream, deltas)
-            answer = stream.get()
-        # A server's stream must say why it ended. A model that runs in this process need not.
-        if answer.finish_reason is None and model.base_url:
-            message = f"The stream from {self._where} stopped with no ending. Read the server's log."
+            answer = await direct.model_request(model, history, **arguments)
+        else:
+            async with direct.model_request_stream(model, history, **arguments) as stream:
+                await _relay(stream, deltas)
+                answer = stream.get()
+        if answer.finish_reason is None and not model.base_url:
+            answer.finish_reason = "stop"  # a model that runs in this process need not say why it ended
+        if answer.finish_reason is None and not (answer.provider_details or {}).get("finish_reason"):
+            message = f"The reply from {self._where} stopped with no ending. Read the server's log."
             raise ModelError("transport", message, transient=True)
         return answer
 
@@ -152,7 +154,7 @@ class Bridge:
             return ModelError("server", f"{scrub(str(error), hidden)}.")
         # Its words are left out, because they can quote the response.
         return ModelError(
-            "protocol", f"The reply from {self._where} cannot be used ({type(error).__name__})."
+            "protocol", f"The call to {self._where} failed with {type(error).__name__}. Check the model."
         )
 
 
