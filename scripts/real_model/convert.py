@@ -3,6 +3,7 @@
 usage: convert.py REPOSITORY QUANTISATION TARGET
 
 The QUANTISATION "projector" writes a vision model's other file: the part that reads images.
+"template" writes SmolLM3's chat template, changed to show past tool calls.
 """
 
 import json
@@ -18,6 +19,20 @@ from safetensors import safe_open
 from tqdm import tqdm
 
 VISION_PARTS = ("model.vision_model.", "model.connector.")
+
+# Where SmolLM3's template ends an assistant's message, and what is put there to write out its calls.
+END_OF_MESSAGE = r"""{{- content.lstrip("\n") + "<|im_end|>\n" -}}"""
+END_WITH_CALLS = r"""
+{%- if message.reasoning_content -%}
+    {{- "<think>\n" + message.reasoning_content + "\n</think>\n" -}}
+{%- endif -%}
+{{- content.lstrip("\n") -}}
+{%- for call in message.tool_calls or [] -%}
+    {{- '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' -}}
+    {{- (call.function.arguments | tojson) + "}\n</tool_call>" -}}
+{%- endfor -%}
+{{- "<|im_end|>\n" -}}
+"""
 
 
 def read(folder: Path, name: str) -> dict:
@@ -132,6 +147,10 @@ def projector(folder: Path, target: Path) -> gguf.GGUFWriter:
 def convert(repository: str, quantisation: str, target: Path) -> None:
     wanted = ["*config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors"]
     folder = Path(snapshot_download(repository, allow_patterns=wanted))
+    if quantisation == "template":
+        before, after = (folder / "chat_template.jinja").read_text("utf-8").split(END_OF_MESSAGE)
+        target.write_text(before + END_WITH_CALLS.strip() + after, "utf-8")
+        return
     if quantisation == "projector":
         writer = projector(folder, target)
     else:

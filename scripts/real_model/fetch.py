@@ -62,12 +62,27 @@ def weights(size: str, precision: str) -> Path:
             quantize = Path(program("llama.cpp")).with_name("llama-quantize")
             run(f"Quantising {name}", quantize, weights(size, "BF16"), unfinished, precision)
         else:
-            env = {**os.environ, "PYTHONPATH": str(packages("converter", *_CONVERTER_NEEDS))}
-            convert = (sys.executable, Path(__file__).with_name("convert.py"))
-            run(f"Fetching {name}", *convert, f"HuggingFaceTB/{name}", precision, unfinished, env=env)
+            _convert(f"Fetching {name}", name, precision, unfinished)
         return unfinished.replace(target)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def template_with_calls(model: Path) -> Path:
+    """SmolLM3's chat template, changed to write out past tool calls.
+
+    As it comes it never does, so llama.cpp cannot work out how to read a call, and returns it as text.
+    """
+    target = model.with_suffix(".jinja")
+    if not target.exists():
+        _convert("Fetching the chat template", MODELS["thinking"], "template", target)
+    return target
+
+
+def _convert(doing: str, name: str, what: str, target: Path) -> None:
+    env = {**os.environ, "PYTHONPATH": str(packages("converter", *_CONVERTER_NEEDS))}
+    convert = (sys.executable, Path(__file__).with_name("convert.py"))
+    run(doing, *convert, f"HuggingFaceTB/{name}", what, target, env=env)
 
 
 def program(server: str) -> str:

@@ -49,7 +49,7 @@ def serve(
     address = f"127.0.0.1:{_free_port(port)}"
     program, weights = fetch.program(server), fetch.weights(size, precision)
     if size == "thinking":
-        flags = ("--chat-template-file", str(Path(__file__).with_name("thinking.jinja")), *flags)
+        flags = ("--chat-template-file", str(fetch.template_with_calls(weights)), *flags)
     if size == "vision":
         flags = ("--mmproj", str(fetch.weights(size, "projector")), *flags)
     if server == "llama.cpp":

@@ -3,9 +3,12 @@
 import asyncio
 import json
 
+import boto3
 import pytest
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.bedrock import BedrockConverseModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.providers.bedrock import BedrockProvider
 
 from jingwei import ConfigError, Image, Model
 from jingwei.core.generation import JsonSchema, Message, ModelError, Request, Response
@@ -244,6 +247,19 @@ async def test_any_pydantic_ai_model_can_be_used():
         assert (await gateway.call(after(first, model.name), Onlooker())).text == "Sunny"
     with pytest.raises(ConfigError, match="not dict"):
         Model.from_pydantic_ai({})
+
+
+async def test_bedrock_makes_one_request_for_one_attempt(server):
+    keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none"}
+    client = boto3.Session(**keys, region_name="us-east-1").client(
+        "bedrock-runtime", endpoint_url=server.root
+    )
+    bedrock = BedrockConverseModel("m", provider=BedrockProvider(bedrock_client=client))
+    server.routes["/model/m/converse-stream"] = plain({"message": "Busy"}, 503)
+    async with Gateway(Model.from_pydantic_ai(bedrock)) as gateway:
+        with pytest.raises(ModelError) as caught:
+            await gateway.call(ask(), Onlooker())
+    assert caught.value.transient and len(server.requests) == 1
 
 
 async def test_a_pydantic_ai_model_that_cannot_be_made_says_why():

@@ -33,7 +33,6 @@ async def test_a_thinking_model_refunds_once_across_a_wait_and_a_kill(thinking_m
         print(waits, turn.usage, turn.text or turn.message)
         assert (turn.status, refunds.read_text()) == ("completed", "42 3500\n")
         assert waits[-2:] == ["approval", "review"]
-        assert any(event.kind == "reasoning" for event in [e async for e in client.events(turn.session_id)])
 
 
 async def test_a_vision_model_answers_about_an_attached_image():

@@ -17,6 +17,15 @@ def http_client(address: Address) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(trust_env=not address.is_local, timeout=httpx2.Timeout(None, connect=10))
 
 
+def stop_botocore_retries(model: TheirModel) -> None:
+    """Bedrock's client has no switch for one request, so its retries are turned off for good."""
+    events = getattr(getattr(getattr(model, "client", None), "meta", None), "events", None)
+    if events is not None:
+        events.register_first(
+            "needs-retry.bedrock-runtime", lambda **_: False, unique_id="jingwei-no-retries"
+        )
+
+
 def connector(extra: str) -> Connect:
     """Imports the SDK at once, because that is too slow to do in the middle of a call."""
     return {"anthropic": _anthropic, "gemini": _gemini, "openai": _responses}[extra]()

@@ -42,7 +42,7 @@ def to_response(response: theirs.ModelResponse, is_json: bool) -> Response:
     calls: list[ToolCall | IncompleteCall] = []
     for part in response.parts:
         if isinstance(part, theirs.ThinkingPart):
-            thoughts.append(_readable(part))
+            thoughts.append(readable(part))
             outline.append({"kind": "thinking", **_values(part, ("content", "signature", *_MARKS))})
         elif isinstance(part, theirs.TextPart):
             texts.append(part.content)
@@ -66,7 +66,7 @@ def to_response(response: theirs.ModelResponse, is_json: bool) -> Response:
     )
 
 
-def _readable(part: theirs.ThinkingPart) -> str:
+def readable(part: theirs.ThinkingPart) -> str:
     """Local servers give the whole reasoning where OpenAI gives a summary, and it lands in the details."""
     return part.content or "".join((part.provider_details or {}).get("raw_content", ()))
 

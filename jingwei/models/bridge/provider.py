@@ -15,7 +15,7 @@ from jingwei.core.errors import ConfigError
 from jingwei.core.generation import JsonSchema, ModelError, NativeTools, Request, Response
 from jingwei.models import wire
 from jingwei.models.bridge import clients
-from jingwei.models.bridge.messages import to_history, to_response
+from jingwei.models.bridge.messages import readable, to_history, to_response
 from jingwei.models.checks import malformed_call
 from jingwei.models.credentials import api_key, secrets
 from jingwei.models.model import Model
@@ -56,7 +56,7 @@ class Bridge:
     async def _ask(self, request: Request, deltas: Deltas | None) -> theirs.ModelResponse:
         model, history = self._their_model(), to_history(request.messages)
         arguments: dict[str, Any] = {
-            "model_settings": self._settings(request),
+            "model_settings": self._settings(request, model),
             "model_request_parameters": self._parameters(request, model),
             "instrument": False,
         }
@@ -85,15 +85,14 @@ class Bridge:
                     self._by_key = {key: infer_model(cast(TheirModel | str, model.pydantic_ai_model))}
                 except ImportError as error:
                     raise ModelError("invalid_request", f"{scrub(str(error), ())}.", unsent=True) from None
+            clients.stop_botocore_retries(self._by_key[key])
         return self._by_key[key]
 
-    def _settings(self, request: Request) -> ModelSettings:
+    def _settings(self, request: Request, their_model: TheirModel) -> ModelSettings:
         model, constraint = self._model, request.constraint
-        settings: dict[str, Any] = {
-            **(model.options or {}),
-            "max_tokens": request.max_tokens,
-            "max_retries": 0,
-        }
+        settings: dict[str, Any] = {**(model.options or {}), "max_tokens": request.max_tokens}
+        if "max_retries" not in their_model.unsupported_settings:
+            settings["max_retries"] = 0
         if model.temperature is not None:
             settings["temperature"] = model.temperature
         if model.headers:
@@ -165,6 +164,8 @@ def _root_cause(error: BaseException) -> BaseException:
 async def _relay(stream: StreamedResponse, deltas: Deltas) -> None:
     calls: dict[int, tuple[int, str]] = {}  # by a part's index: its place among the calls, and its name
     async for event in stream:
+        if isinstance(event, theirs.PartEndEvent) and isinstance(event.part, theirs.ThinkingPart):
+            deltas.reasoning("" if event.part.content else readable(event.part))  # it gave no deltas
         if not isinstance(event, theirs.PartStartEvent | theirs.PartDeltaEvent):
             continue
         match event.part if isinstance(event, theirs.PartStartEvent) else event.delta:
