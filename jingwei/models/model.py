@@ -90,6 +90,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self._check_values()
+        object.__setattr__(self, "max_output_tokens", self.output_reserve(self.context_window))
         self._check_combinations()
         self._check_fallback()
         object.__setattr__(self, "headers", MappingProxyType(self._own_headers()))
@@ -224,7 +225,7 @@ class Model:
 
     def _check_combinations(self) -> None:
         self._require(
-            self.output_reserve(self.context_window) + self.safety_margin < self.context_window,
+            self.max_output_tokens + self.safety_margin < self.context_window,
             "max_output_tokens and safety_margin leave no room for a prompt in context_window",
         )
         self._require(
