@@ -170,6 +170,11 @@ async def test_a_call_in_a_response_that_was_cut_or_never_ended_is_not_returned(
     assert (error.kind, error.transient, error.response.text) == ("transport", True, "I will look.")
 
 
+@pytest.mark.parametrize("api", ["responses"], indirect=True)
+async def test_a_response_that_used_every_token_was_cut_whatever_the_server_says(api, send):
+    assert (await send(api.items(OSLO), ask(constraint=TOOLS, max_tokens=30))).kind == "incomplete"
+
+
 @pytest.mark.parametrize("api", ["anthropic", "responses"], indirect=True)
 async def test_cut_arguments_are_never_completed(api, send):
     error = await send(api.items('{"city": "Os'))

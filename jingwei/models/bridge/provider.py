@@ -51,6 +51,8 @@ class Bridge:
             raise self._failure(error) from None
         if "MALFORMED_FUNCTION_CALL" in str((answer.provider_details or {}).get("finish_reason")):
             raise malformed_call()
+        if self._model.api == "responses" and answer.usage.output_tokens == request.max_tokens:
+            answer.finish_reason = "length"  # Ollama calls a response complete even if the cap cut it
         return wire.unwrap(self._model, request, to_response(answer, is_json))
 
     async def _ask(self, request: Request, deltas: Deltas | None) -> theirs.ModelResponse:
