@@ -25,9 +25,14 @@ _HOMES = {
     "core.report": ("Pending", "TurnReport"),
     "core.turn": ("Turn",),
     "host.agent": ("Agent", "read_result"),
-    "host.hooks": ("Claim", "Executed", "NotExecuted", "Rejected", "StepContext", "Verified"),
+    "host.hooks": ("Claim", "Executed", "NotExecuted", "Rejected", "StepContext", "Verified", "Waiting"),
     "host.mcp": ("MCPServer",),
     "host.tools": ("Tool", "ToolContext", "tool"),
+    "journal.reading.audit": ("AuditEntry",),
+    "journal.reading.inbox": ("InboxItem",),
+    "journal.reading.sessions": ("SessionSummary",),
+    "journal.reading.spending": ("UsageRow",),
+    "journal.reading.transcript": ("CallView", "Entry", "StepView"),
     "models.model": ("Model",),
     "models.prices": ("Prices",),
     "workers.embedded": ("embedded",),
@@ -36,13 +41,17 @@ _HOMES = {
 
 __all__ = [
     "Agent",
+    "AuditEntry",
     "Budget",
+    "CallView",
     "Claim",
     "Client",
     "ConfigError",
+    "Entry",
     "Event",
     "Executed",
     "Image",
+    "InboxItem",
     "JingweiError",
     "MCPServer",
     "Model",
@@ -55,8 +64,10 @@ __all__ = [
     "Refused",
     "Rejected",
     "SessionBusy",
+    "SessionSummary",
     "SessionWaiting",
     "StepContext",
+    "StepView",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -65,7 +76,9 @@ __all__ = [
     "TurnReport",
     "Unavailable",
     "Usage",
+    "UsageRow",
     "Verified",
+    "Waiting",
     "Worker",
     "connect",
     "embedded",
@@ -94,9 +107,14 @@ if TYPE_CHECKING:
     from jingwei.core.report import Pending, TurnReport
     from jingwei.core.turn import Turn
     from jingwei.host.agent import Agent, read_result
-    from jingwei.host.hooks import Claim, Executed, NotExecuted, Rejected, StepContext, Verified
+    from jingwei.host.hooks import Claim, Executed, NotExecuted, Rejected, StepContext, Verified, Waiting
     from jingwei.host.mcp import MCPServer
     from jingwei.host.tools import Tool, ToolContext, tool
+    from jingwei.journal.reading.audit import AuditEntry
+    from jingwei.journal.reading.inbox import InboxItem
+    from jingwei.journal.reading.sessions import SessionSummary
+    from jingwei.journal.reading.spending import UsageRow
+    from jingwei.journal.reading.transcript import CallView, Entry, StepView
     from jingwei.models.model import Model
     from jingwei.models.prices import Prices
     from jingwei.workers.embedded import embedded

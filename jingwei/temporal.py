@@ -41,6 +41,7 @@ async def run_turn(
     session: str | None = None,
     request_id: str | None = None,
     values: Mapping[str, Json] | None = None,
+    labels: Mapping[str, str] | None = None,
     budget: Budget | None = None,
 ) -> TurnReport:
     """From a workflow: open a Task as a child workflow, and return the report of its last Turn.
@@ -58,6 +59,7 @@ async def run_turn(
             message=message,
             request_id=request_id,
             values=dict(values or {}),
+            labels=dict(labels or {}),
             budget=budget.stated() if budget else {},
             hard=budget is not None and budget.mode == "hard",
         )
@@ -78,7 +80,7 @@ async def run_turn(
         )
     except ChildWorkflowError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:
-            return TurnReport.model_validate(error.cause.details[0])
+            return TurnReport.model_validate(error.cause.details[0], extra="ignore")
         raise
     return unpack(TurnReport, raw)
 
@@ -124,13 +126,10 @@ class JingweiPlugin(worker.Plugin):
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
         """Let it replay Turns too, with these agents' own functions."""
-        from jingwei.activities.kit import Kit
-        from jingwei.host.agent import family
-        from jingwei.models.gateway import Gateway
+        from jingwei.workers.custom_functions import FunctionsOf
         from jingwei.workflows.turn import TurnWorkflow
 
-        for agent in (member for root in self._agents for member in family(root) if member.function):
-            Kit(agent, (), Gateway(agent.model))  # registers the function
+        config["interceptors"] = [*config.get("interceptors", ()), FunctionsOf(self._agents)]
         config["workflows"] = [*config.get("workflows", ()), TurnWorkflow]
         return _pass_through(config)
 

@@ -76,7 +76,9 @@ async def test_a_local_server_never_gets_two_user_messages_in_a_row(script):
     async with local(Agent("a", model=model.model(server="vllm"))) as client:
         await client.run("a", "First", session="s")
         await client.run("a", "Second", session="s")
-    assert model.requests[-1]["messages"][1:] == [{"role": "user", "content": "First\n\nSecond"}]
+    first, closing, second = model.requests[-1]["messages"][1:]
+    assert (first["content"], closing["role"], second["content"]) == ("First", "assistant", "Second")
+    assert "stopped" in closing["content"]
 
 
 async def test_a_long_conversation_is_not_carried_into_a_session_made_under_its_name(script):

@@ -38,14 +38,14 @@ def test_a_session_name_can_be_used_again(scripted_model, on_temporal, question)
 
 
 @tool(effect="read_only")
-def look() -> str:
+def look(n: int = 0) -> str:
     return "seen"
 
 
 @pytest.mark.parametrize("protocol", ["native", "json"])
 @pytest.mark.parametrize("stream", [False, True])
 async def test_one_script_means_the_same_in_every_protocol(script, protocol, stream):
-    model = script(call(look) + call(look), raw(""), call(look), ask("Sure?"), "是的", protocol=protocol)
+    model = script(call(look) + call(look, n=1), raw(""), call(look), ask("Sure?"), "是的", protocol=protocol)
     async with local(Agent("a", model=model.model(stream=stream), tools=[look])) as client:
         turn = await client.reply(await client.run("a", "Look"), "Yes")
     assert (turn.text, turn.usage.corrections, turn.usage.tool_calls) == ("是的", 2, 1)

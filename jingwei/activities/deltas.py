@@ -1,14 +1,18 @@
-"""Passing a streamed answer to watchers through the journal. Deltas never enter workflow history."""
+"""Passing a streamed answer and its reasoning to watchers, through the journal and never through history."""
 
 import asyncio
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 
 from jingwei.activities.services import Services
+from jingwei.core import keys
 from jingwei.core.data import well_formed
 from jingwei.core.errors import JournalError
 from jingwei.core.generation import Delta
 from jingwei.core.protocol import AnswerText, Prompt
+from jingwei.core.records import Streamed
+from jingwei.core.report import Halt
 from jingwei.core.work import Infer
 from jingwei.journal.log import SessionLog
 
@@ -17,43 +21,48 @@ _BATCH_SECONDS = 0.05
 
 class Relay:
     def __init__(self, services: Services, work: Infer, prompt: Prompt | None) -> None:
+        self.has_shown_text = False
         self._services, self._work = services, work
         self._answer = AnswerText(prompt) if prompt else None
-        self._unsent: list[str] = []
-        self._batches = 0
+        self._unsent: list[Delta] = []
+        self._numbered = 0
         self._sender: asyncio.Task[None] | None = None
+        self._stopping = asyncio.Event()
 
     def put(self, delta: Delta) -> None:
-        text = self._answer.feed(delta) if self._answer else delta.text if delta.kind == "text" else ""
-        if text:
-            self._unsent.append(text)
+        if delta.kind != "reasoning":
+            text = self._answer.feed(delta) if self._answer else delta.text if delta.kind == "text" else ""
+            delta = Delta(kind="text", text=text)
+            self.has_shown_text |= bool(text)
+        if delta.text:
+            self._unsent.append(delta)
             if self._sender is None or self._sender.done():
                 self._sender = asyncio.create_task(self._send())
 
-    async def stop(self) -> None:
-        """Wait for a write that is under way, so that no delta comes after the response."""
-        unsent, self._unsent = self._unsent, []
+    async def stop(self) -> dict[str, Streamed]:
+        """Wait for a write that is under way and return what is left, so no delta follows the response."""
+        self._stopping.set()
         if self._sender:
             await asyncio.wait([self._sender])
-        self._unsent = unsent
+        return self._take()
 
-    def write_rest(self, log: SessionLog) -> bool:
-        """Return whether watchers were shown anything."""
-        if self._unsent:
-            self._write(self._batches + 1, "".join(self._unsent), log)
-        return bool(self._unsent or self._batches)
+    def write(self, batch: dict[str, Streamed], log: SessionLog) -> None:
+        at = self._work.at
+        for key, streamed in batch.items() if log.holds(at.turn) else ():
+            log.put(key, at.turn, streamed, scope=at.scope)
 
     async def _send(self) -> None:
-        while self._unsent:
-            text, self._unsent = "".join(self._unsent), []
-            self._batches += 1
-            with suppress(JournalError):  # The response's own record will report it.
-                await self._services.transact(self._work.at, partial(self._write, self._batches, text))
-            if self._unsent or self._batches > 1:
-                await asyncio.sleep(_BATCH_SECONDS)
+        while self._unsent and not self._stopping.is_set():
+            with suppress(JournalError, Halt):  # The response's own record will report it.
+                await self._services.transact(self._work, partial(self.write, self._take()))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _BATCH_SECONDS)
 
-    def _write(self, batch: int, text: str, log: SessionLog) -> None:
-        work = self._work
-        if log.holds(work.at.turn):
-            key = f"{work.key}/delta/{work.attempt}/{batch}"
-            log.put(key, "delta", work.at.turn, {"text": well_formed(text)}, scope=work.at.scope)
+    def _take(self) -> dict[str, Streamed]:
+        batch, unsent, self._unsent = {}, self._unsent, []
+        for kind, deltas in groupby(unsent, lambda delta: delta.kind):
+            self._numbered += 1
+            text = well_formed("".join(delta.text for delta in deltas))
+            key = keys.delta(self._work.key, self._work.attempt, self._numbered)
+            batch[key] = Streamed(text=text, reasoning=kind == "reasoning")
+        return batch

@@ -1,14 +1,16 @@
-"""The one door to every activity. Whatever goes wrong behind it comes back as a typed outcome."""
+"""The one way into every activity. Whatever goes wrong behind it comes back as a typed outcome."""
 
 import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from jingwei.activities import inference, recovery, telemetry, tools, turns
-from jingwei.activities.kit import describe
-from jingwei.activities.services import Services, identities
+from jingwei.activities import completion, inference, recovery, telemetry, telling, tools, turns
+from jingwei.activities.host_hooks import identities
+from jingwei.activities.services import Services
 from jingwei.activities.telemetry import logger
+from jingwei.core import names
 from jingwei.core import work as kinds
+from jingwei.core.data import describe_error
 from jingwei.core.errors import JournalError
 from jingwei.core.report import Halt, stopped
 from jingwei.core.work import OutcomeT, Work
@@ -21,9 +23,10 @@ HANDLERS: dict[type[Work[Any]], Callable[[Services, Any], Awaitable[Any]]] = {
     kinds.Recover: recovery.recover,
     kinds.Reconcile: recovery.reconcile,
     kinds.FindPool: recovery.find_pool,
-    kinds.Supply: turns.supply,
-    kinds.Check: turns.check_completion,
-    kinds.Record: turns.record,
+    kinds.Supply: completion.supply,
+    kinds.Check: completion.check,
+    kinds.WriteNotes: turns.record_notes,
+    kinds.Tell: telling.tell,
     kinds.Close: turns.close_turn,
 }
 
@@ -34,6 +37,15 @@ async def perform(services: Services, work: Work[OutcomeT]) -> OutcomeT:
 
 
 async def _perform(services: Services, work: Work[OutcomeT]) -> OutcomeT:
+    recollection = services.sessions[work.at.session].recollection
+    outcome = await _outcome_of(services, work)
+    memory = recollection.memory
+    if outcome.seen or memory.tally.task != names.task_of(work.at.turn):
+        return outcome
+    return outcome.model_copy(update={"seen": memory.last, "spent": memory.tally.spent})
+
+
+async def _outcome_of(services: Services, work: Work[OutcomeT]) -> OutcomeT:
     try:
         if work.at.journal not in (None, services.journal.id):
             message = (
@@ -51,5 +63,5 @@ async def _perform(services: Services, work: Work[OutcomeT]) -> OutcomeT:
     except Exception as error:
         stack = "".join(traceback.format_tb(error.__traceback__))  # the message may quote a user's text
         logger.error("activity.failed", **identities(work.at), error=type(error).__name__, stack=stack)
-        ending = stopped("internal_error", f"`{work.name}` raised {describe(error)}")
+        ending = stopped("internal_error", f"`{work.name}` raised {describe_error(error)}")
     return cast(OutcomeT, work.outcome(halt=ending))

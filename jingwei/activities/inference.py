@@ -1,262 +1,257 @@
-"""One attempt at one model decision: count, reserve, record, send, record, read."""
+"""One attempt at one model decision: look in the journal, build, record, send, record."""
 
 import asyncio
+import os
 import time
-from dataclasses import dataclass
 from functools import partial
 
-from pydantic import ValidationError
-
+from jingwei.activities import decisions, holders
 from jingwei.activities.deltas import Relay
-from jingwei.activities.kit import Kit, Offer, describe, policy_error
-from jingwei.activities.services import Services, identities, undisturbed
-from jingwei.core.actions import CallTool, Decision, Final, Mistake, Said
-from jingwei.core.budget import MODEL_CALL, Usage, settle
-from jingwei.core.context import BuildReport, Entry, Group, fit
-from jingwei.core.data import JsonObject, digest
-from jingwei.core.generation import ModelError, Request, Response, TokenUsage
-from jingwei.core.prompting import bad_output, own_prefix, read_own
-from jingwei.core.protocol import read_action
-from jingwei.core.report import DIVERGED, Halt, exhausted, stopped
+from jingwei.activities.requests import Built, build_request
+from jingwei.activities.services import Services, undisturbed
+from jingwei.core import keys
+from jingwei.core import records as kinds
+from jingwei.core.actions import Final
+from jingwei.core.budget import MODEL_CALL, NOTHING, Usage, shortfall
+from jingwei.core.data import clip, digest
+from jingwei.core.generation import ModelError, Response, TokenUsage
+from jingwei.core.records import ModelOutcome, Record
+from jingwei.core.report import CANCELLED, DIVERGED, Halt, exhausted
 from jingwei.core.work import Infer, Inferred
-from jingwei.host.hooks import StepContext
-from jingwei.journal.calls import charged
-from jingwei.journal.closing import abandon_request, write_notes
-from jingwei.journal.conversation import Conversation
+from jingwei.journal.closing import abandon_request
 from jingwei.journal.log import SessionLog
+from jingwei.journal.notes import write_notes
 
-_RIVAL_SECONDS = 5
-"""A worker that has been replaced finds that out within one workflow task timeout."""
-_INTERRUPTED = Inferred(halt=stopped("model_error", "Inference was interrupted."), retry_after=0)
-
-
-@dataclass
-class _Built:
-    offer: Offer
-    request: Request
-    report: BuildReport
-    state: str | None
-    reserved: Usage
-    hard: bool
+_LOOK_AGAIN_SECONDS = 0.1
 
 
 async def infer(services: Services, work: Infer) -> Inferred:
-    return await _Attempt(services, work).run()
+    attempt, was_made = await services.transact(work, partial(_find_attempt, work), "read")
+    if attempt != work.attempt:
+        work = work.model_copy(update={"attempt": attempt})
+    inferred = None
+    if not was_made:
+        with services.holders.holding(work.at.session, keys.model_request(work.key, attempt)):
+            inferred = await _Attempt(services, work).make()
+    return inferred or await _follow(services, work)
+
+
+def _find_attempt(work: Infer, log: SessionLog) -> tuple[int, bool]:
+    """Its number, and whether it has been made. A failure that an earlier Turn stopped on is passed over."""
+    attempt = work.attempt
+    while response := log.find(keys.model_response(work.key, attempt), kinds.ModelResponse):
+        if response.turn == work.at.turn or response.data.outcome.halt is None:
+            return attempt, True
+        attempt += 1
+    if log.has(keys.model_request(work.key, attempt)):
+        return attempt, True
+    log.require(work.at.turn)
+    if resource := shortfall(work.ceiling, log.tally.spent, work.active_seconds, MODEL_CALL):
+        raise Halt(exhausted(resource))
+    return attempt, False
+
+
+async def _follow(services: Services, work: Infer) -> Inferred:
+    """Another run made this attempt. While that run is at work, its response is waited for."""
+    request_key = keys.model_request(work.key, work.attempt)
+
+    def unanswered(log: SessionLog) -> Record[kinds.ModelRequest] | None:
+        is_over = log.has(keys.response_to(request_key)) or log.head.cancelling
+        return None if is_over else log.find(request_key, kinds.ModelRequest)
+
+    def settle(log: SessionLog) -> Inferred:
+        write_notes(log, work)
+        if not log.has(keys.response_to(request_key)):
+            abandon_request(log, request_key)
+        return _recorded(log, work)
+
+    deadline = time.monotonic() + _seconds_left(work, services.agent(work.at.agent).plan.model_timeout)
+    while request := await services.transact(work, unanswered, "read", fresh=True):
+        if time.monotonic() > deadline or not await services.holders.is_at_work(work.at.session, request):
+            break
+        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+    return await services.transact(work, settle)
+
+
+def _recorded(log: SessionLog, work: Infer) -> Inferred:
+    response = log.read(keys.model_response(work.key, work.attempt), kinds.ModelResponse).data
+    if response.digest != _digest(work):
+        raise Halt(DIVERGED)
+    if response.outcome.halt and log.head.cancelling:
+        return Inferred(halt=CANCELLED)
+    return Inferred(
+        **vars(response.outcome), attempt=work.attempt, corrected=log.has(keys.correction(work.key))
+    )
+
+
+def _digest(work: Infer) -> str:
+    return digest(work.hint and work.hint.category, work.prompt, work.output, work.history)[:16]
+
+
+def _seconds_left(work: Infer, model_timeout: float) -> float:
+    return min(model_timeout, work.ceiling.active_seconds - work.active_seconds)
+
+
+class _MadeByAnother(Exception):
+    """Another run recorded this attempt's request first."""
 
 
 class _Attempt:
+    """It is also the gateway's witness of the call."""
+
     def __init__(self, services: Services, work: Infer) -> None:
-        self.services, self.work, self.kit = services, work, services.kit(work.at)
-        self.cache, self.inherited = services.cache(work.at), services.inherit(work.at)
-        self.request_key = f"{work.key}/request/{work.attempt}"
-        self.response_key = f"{work.key}/response/{work.attempt}"
-        self.digest = digest(work.hint and work.hint.category, work.prompt, work.output, work.history)[:16]
-        self.built: _Built | None = None
-        self.relay: Relay | None = None
-        self.response: Response | None = None
-        self.requested = False
+        self._services, self._work = services, work
+        self._compiled = services.agent(work.at.agent)
+        self._gateway = self._compiled.gateway(work.fallback)
+        self._request_key = keys.model_request(work.key, work.attempt)
+        self._response_key = keys.model_response(work.key, work.attempt)
+        self._built: Built | None = None
+        self._relay: Relay | None = None
+        self._is_recorded = self._never_left = False
+        self._response: Response | None = None
 
-    async def run(self) -> Inferred:
-        work, model = self.work, self.kit.agent.model
-        found = await self.services.transact(work.at, self._look, "read")
-        if found is None:
-            return await self._follow_rival()
-        conversation, entries = found
-        conversation.extend(entries)
-        self.cache.conversations[work.at.scope] = conversation
-        if resource := work.allowance.lacks(MODEL_CALL):
-            raise Halt(exhausted(resource))
-
-        seconds = min(model.timeout, work.allowance.active_seconds)
+    async def make(self) -> Inferred | None:
+        """None if another run got there first."""
+        work, model, task = self._work, self._gateway.model, asyncio.current_task()
+        assert task is not None
+        seconds = _seconds_left(work, model.timeout)
+        failed = partial(decisions.outcome_of_failure, work=work, time_ran_out=seconds < model.timeout)
         deadline = asyncio.get_running_loop().time() + seconds
         try:
-            async with asyncio.timeout_at(deadline):
-                self.built = await self._build(conversation.groups)
-            outcome = await self._send(self.built, deadline - asyncio.get_running_loop().time())
+            with self._services.cancels.calling(work.at.session, task.cancel):
+                async with asyncio.timeout_at(deadline):
+                    built = self._built = await build_request(
+                        self._services, self._compiled, self._gateway, work
+                    )
+                if built.report.dropped and self._compiled.agent.summarise:
+                    await self._services.transact(work, partial(write_notes, work=work))
+                    return Inferred(summarise_before=built.report.first_seq)
+                outcome = await self._send(built, deadline - asyncio.get_running_loop().time())
+        except _MadeByAnother:
+            return None
         except TimeoutError:
-            outcome = self._failed(ModelError("timeout", f"The prompt was not ready within {seconds:.0f} s."))
+            outcome = failed(
+                ModelError("timeout", f"The prompt was not ready within {seconds:.0f} s."), built=None
+            )
         except ModelError as error:
-            outcome = self._failed(error)
+            outcome = failed(error, built=self._built)
         except asyncio.CancelledError:
-            outcome = _INTERRUPTED
-        if outcome is None:
-            return await self._follow_rival()
+            outcome = decisions.INTERRUPTED
         return await undisturbed(self._finish(outcome))
 
-    async def _follow_rival(self) -> Inferred:
-        """Another run made this attempt. If both live, neither may give up the other's request at once."""
-
-        def in_flight(log: SessionLog) -> bool:
-            request = None if log.get(self.response_key) else log.get(self.request_key)
-            return request is not None and abs(time.time() - request.at) < _RIVAL_SECONDS
-
-        while await self.services.transact(self.work.at, in_flight, "read"):
-            await asyncio.sleep(0.05)
-        return await self.services.transact(self.work.at, self._recorded)
-
-    def _look(self, log: SessionLog) -> tuple[Conversation, list[Entry]] | None:
-        if log.get(self.response_key) or log.get(self.request_key):
-            return None
-        log.require(self.work.at.turn)
-        self.cache.terms(log, self.work.at.turn)
-        scope, inherited = self.work.at.scope, self.inherited
-        conversation = self.cache.conversations.get(scope) or (
-            inherited if inherited and inherited.continues(log) else None
+    async def _send(self, built: Built, seconds: float) -> ModelOutcome:
+        work = self._work
+        if self._gateway.model.streams and work.summarise_before is None:
+            self._relay = Relay(self._services, work, built.offer.prompt)
+        on_delta = self._relay.put if self._relay else None
+        response = await self._gateway.call(
+            built.request, self, timeout=max(seconds, 0.001), on_delta=on_delta, wait=True
         )
-        conversation = conversation or Conversation(
-            self.kit.protocol, scope, self.kit.agent.model.context_window
-        )
-        return conversation, conversation.read(log)
+        return decisions.outcome_of_response(self._compiled, work, built, response)
 
-    async def _build(self, groups: list[Group]) -> _Built:
-        work, kit, model = self.work, self.kit, self.kit.agent.model
-        assert self.cache.opened is not None
-        said, last = (groups[-1].entries[0].item, groups[-1].entries[-1].item) if groups else (None, None)
-        context = StepContext(
-            **identities(work.at),
-            message=said.text if isinstance(said, Said) else "",
-            values=self.cache.opened["values"],
-        )
-        state = await kit.state_version(context)
-        if work.prompt is None:
-            offer = kit.offer(await kit.visible(context))
-        else:
-            offer = Offer(
-                own_prefix(kit.protocol, kit.agent.instructions, work.output, model.max_output_tokens)
-            )
-        request, report = await fit(
-            groups if work.history else [],
-            lambda messages: offer.prefix.request(messages, last, work.prompt, work.hint),
-            kit.count,
-            window=await kit.gateway.window(),
-            reserve=model.max_output_tokens,
-            margin=model.safety_margin,
-        )
-        hard = self.cache.opened["hard"] or kit.agent.budget.mode == "hard"
-        if hard and not report.count.verified:
-            raise policy_error(
-                'A hard budget needs an exact counter, such as Model.llamacpp(counter="exact").'
-            )
-        reserved = Usage(input_tokens=report.count.tokens, output_tokens=model.max_output_tokens)
-        if resource := work.allowance.lacks(reserved):
-            left, needed = getattr(work.allowance, resource), getattr(reserved, resource)
-            raise Halt(exhausted(resource, f"has {left} left, and the next request reserves {needed}"))
-        return _Built(offer, request, report, state, reserved, hard)
+    async def sending(self) -> None:
+        if not await self._services.transact(self._work, self._record_request):
+            raise _MadeByAnother
+        self._is_recorded = True
 
-    async def _send(self, built: _Built, seconds: float) -> Inferred | None:
-        """None if another run of this attempt got there first."""
-        async with self.kit.gateway.admit(timeout=max(seconds, 0.001)) as call:
-            self.requested = True
-            if not await self.services.transact(self.work.at, partial(self._record_request, built)):
-                return None
-            self.cache.prefixes.add(built.offer.key)
-            self.relay = Relay(self.services, self.work, built.offer.prompt)
-            try:
-                self.response = await call.send(built.request, self.relay.put)
-            except asyncio.CancelledError:
-                self.response = call.partial
-                raise
-        usage = self.response.usage
-        over = (usage.input_tokens or 0) > built.reserved.input_tokens
-        if built.hard and (over or (usage.output_tokens or 0) > built.reserved.output_tokens):
-            return Inferred(
-                halt=stopped("model_error", "The server used more tokens than its verified bound.")
-            )
-        try:
-            decision = _read(self.kit, built.offer, self.work, self.response)
-        except Exception as error:  # The response is recorded and charged even if a validator is broken.
-            return Inferred(halt=policy_error(f"A validator raised {describe(error)}").ending)
-        state = digest(built.state)[:16] if built.state else ""
-        return Inferred(decision=decision, state=state, echo=bool(_echo(self.response)))
+    async def ended(self, response: Response | None, error: ModelError | None) -> None:
+        self._response, self._never_left = response, error is not None and error.unsent
 
-    def _record_request(self, built: _Built, log: SessionLog) -> bool:
-        work, turn = self.work, self.work.at.turn
+    def _record_request(self, log: SessionLog) -> bool:
+        work, built, turn = self._work, self._built, self._work.at.turn
+        assert built is not None
+        if log.has(self._request_key) or log.has(self._response_key):
+            return False
         log.require(turn)
         write_notes(log, work)
-        if built.offer.key not in self.cache.prefixes:
-            log.put(built.offer.key, "prefix", turn, {"prefix": built.offer.prefix})
-        body = {
-            "digest": self.digest,
-            "agent": work.at.agent,
-            "prefix": built.offer.key,
-            "options": self.kit.gateway.options,
-            "tools": built.offer.tools,
-            "context": built.report,
-            "hint": work.hint,
-            "prompt": work.prompt,
-            "state": built.state,
-            "reserved": {
-                "input_tokens": built.reserved.input_tokens,
-                "output_tokens": built.reserved.output_tokens,
-            },
-        }
-        return log.put(self.request_key, "model_request", turn, body, scope=work.at.scope, charge=MODEL_CALL)
+        spent, reserved = log.tally.spent, Usage(**vars(built.reserved))
+        if resource := shortfall(work.ceiling, spent, work.active_seconds, reserved):
+            left, needed = getattr(work.ceiling - spent, resource), getattr(reserved, resource)
+            raise Halt(
+                exhausted(resource, f"has {left:.10g} left, and the next request reserves {needed:.10g}")
+            )
+        if not log.has(built.offer.key):
+            log.put(built.offer.key, turn, kinds.StoredPrefix(prefix=built.offer.prefix))
+        if built.report.dropped:
+            self._record_trim(log, built, built.report.first_seq, None)
+        if built.report.shrunk or built.report.previewed:
+            text = "Some of this Task's results were cut to fit the model's window. Raise context_window."
+            log.put(keys.notice(turn, "shrunk"), turn, kinds.Notice(text=text))
+        request = kinds.ModelRequest(
+            digest=_digest(work),
+            agent=work.at.agent,
+            prefix=built.offer.key,
+            options=self._gateway.options,
+            tools=built.offer.tools,
+            context=built.report,
+            hint=work.hint,
+            prompt=built.prompt,
+            state=built.state,
+            reserved=built.reserved,
+            worker=self._services.holders.worker,
+            machine=holders.machine(),
+            pid=os.getpid(),
+        )
+        model = self._gateway.model.name
+        return log.put(self._request_key, turn, request, scope=work.at.scope, charge=MODEL_CALL, model=model)
 
-    def _failed(self, error: ModelError) -> Inferred:
-        self.response = error.response
-        if error.kind in ("timeout", "queue_timeout") and (
-            self.work.allowance.active_seconds <= self.kit.agent.model.timeout
-        ):
-            return Inferred(halt=exhausted("active_seconds"), retry_after=0)
-        halt = stopped("context_overflow" if error.kind == "context_overflow" else "model_error", str(error))
-        return Inferred(halt=halt, retry_after=(error.retry_after or 0.01) if error.transient else None)
+    def _record_trim(self, log: SessionLog, built: Built, start: int, new_summary: str | None) -> None:
+        at, window = self._work.at, built.report.window
+        trim = kinds.Trim(
+            agent=at.agent, window=window, start=start, summary=new_summary or built.last_summary
+        )
+        log.put(keys.trim(self._work.key, start), at.turn, trim, scope=at.scope)
+        fate = "summarised" if new_summary else "dropped from the prompt"
+        text = f"Earlier messages no longer fit the model's window, and were {fate}."
+        log.put(
+            keys.notice(at.turn, "summarised" if new_summary else "dropped"), at.turn, kinds.Notice(text=text)
+        )
 
-    async def _finish(self, outcome: Inferred) -> Inferred:
-        if self.relay:
-            await self.relay.stop()
-        return await self.services.transact(self.work.at, partial(self._record_response, outcome))
+    async def _finish(self, outcome: ModelOutcome) -> Inferred | None:
+        deltas = await self._relay.stop() if self._relay else {}
+        return await self._services.transact(self._work, partial(self._record_response, outcome, deltas))
 
-    def _record_response(self, outcome: Inferred, log: SessionLog) -> Inferred:
-        work, response = self.work, self.response
-        tokens = None
-        if self.built and self.requested and (self.relay or log.get(self.request_key)):
-            usage = response.usage if response else TokenUsage()
-            tokens = settle(self.built.reserved, usage.input_tokens, usage.output_tokens)
-        else:
-            log.require(work.at.turn)
-        body: JsonObject = {"digest": self.digest, "outcome": outcome, "response": response}
-        body |= {"echo": _echo(response)} if response and outcome.echo else {}
-        if self.relay:
-            body["shown"] = self.relay.write_rest(log)
-        if log.put(
-            self.response_key, "model_response", work.at.turn, body, scope=work.at.scope, charge=tokens
-        ):
-            return outcome.model_copy(update={"charge": MODEL_CALL + tokens}) if tokens else outcome
-        if (
-            log.read(self.response_key)["response"] is None
-        ):  # It was given up for lost, and has been paid for.
-            log.put(f"{work.key}/late_response/{work.attempt}", "model_late", work.at.turn, body)
-        return self._recorded(log)
+    def _record_response(
+        self, outcome: ModelOutcome, deltas: dict[str, kinds.Streamed], log: SessionLog
+    ) -> Inferred | None:
+        work, at, model = self._work, self._work.at, self._gateway.model.name
+        if not self._is_recorded:
+            if log.has(self._request_key):
+                return None
+            log.require(at.turn)
+        if self._relay:
+            self._relay.write(deltas, log)
+        shown = self._relay is not None and self._relay.has_shown_text
+        fields = {"digest": _digest(work), "outcome": outcome, "response": self._response, "shown": shown}
+        tokens = self._tokens()
+        response = kinds.ModelResponse.model_validate(fields)
+        if not log.put(self._response_key, at.turn, response, scope=at.scope, charge=tokens, model=model):
+            if (
+                log.read(self._response_key, kinds.ModelResponse).data != response
+            ):  # It was given up for lost.
+                late = kinds.LateModelResponse.model_validate(fields)
+                log.put(keys.late_response(work.key, work.attempt), at.turn, late, model=model)
+            return _recorded(log, work)
+        if work.summarise_before is not None and outcome.decision and self._built:
+            # A summary that filled the window would leave no room for the conversation.
+            most_bytes = self._built.report.window // 2
+            summary = clip(outcome.decision.text, most_bytes) if isinstance(outcome.decision, Final) else None
+            self._record_trim(log, self._built, work.summarise_before, summary)
+        return _recorded(log, work).model_copy(update={"tokens": tokens})
 
-    def _recorded(self, log: SessionLog) -> Inferred:
-        """The outcome of an attempt that was made before."""
-        turn = self.work.at.turn
-        write_notes(log, self.work)
-        if log.get(self.response_key) is None:
-            abandon_request(log, self.request_key)
-        response = log.get(self.response_key)
-        assert response is not None
-        if response.body["digest"] != self.digest:
-            raise Halt(DIVERGED)
-        charge = charged(turn, log.get(self.request_key), response)
-        return Inferred(**response.body["outcome"] | {"charge": charge, "earlier": response.turn != turn})
-
-
-def _read(kit: Kit, offer: Offer, work: Infer, response: Response) -> Decision:
-    if offer.prompt is None:
-        return read_own(work.output, response)
-    decision = read_action(offer.prompt, response)
-    if isinstance(decision, CallTool) and (problem := kit.tools[decision.name].problem(decision.arguments)):
-        return Mistake(category="bad_arguments", detail=problem)
-    if isinstance(decision, Final) and kit.agent.output_type:
-        try:
-            kit.agent.output_type.validate_json(decision.text)
-        except ValidationError as error:
-            return bad_output(error)
-    return decision
-
-
-def _echo(response: Response) -> JsonObject:
-    call = response.tool_calls[0].provider_fields if response.tool_calls else {}
-    fields = {"message_fields": response.provider_fields, "call_fields": call}
-    return {name: value for name, value in fields.items() if value}
+    def _tokens(self) -> Usage:
+        """What the server reported, or the reservation where it reported nothing."""
+        if self._built is None or not self._is_recorded or self._never_left:
+            return NOTHING
+        reserved, prices = self._built.reserved, self._gateway.model.prices
+        usage = self._response.usage if self._response else TokenUsage()
+        read = reserved.input_tokens if usage.input_tokens is None else usage.input_tokens
+        written = reserved.output_tokens if usage.output_tokens is None else usage.output_tokens
+        return Usage(
+            input_tokens=read,
+            output_tokens=written,
+            cached_tokens=usage.cached_tokens or 0,
+            reasoning_tokens=usage.reasoning_tokens or 0,
+            cost=prices.cost(read, written, usage.cached_tokens or 0) if prices else 0,
+            unknown_usage=int(usage.input_tokens is None or usage.output_tokens is None),
+        )

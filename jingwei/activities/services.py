@@ -1,89 +1,79 @@
-"""What every activity in a process shares: the journal, the agents, and a cache of running Turns."""
+"""What every activity of a worker shares: the journal, the agents, and the ways back to Temporal."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from jingwei.activities.kit import Kit
-from jingwei.core import names
+from jingwei.activities.cancels import CancelWatch
+from jingwei.activities.compiled_agent import CompiledAgent
+from jingwei.activities.holders import Holders
+from jingwei.activities.session_cache import SessionCache
 from jingwei.core.budget import Budget
-from jingwei.core.data import JsonObject
 from jingwei.core.errors import ConfigError
-from jingwei.core.report import Halt, stopped
-from jingwei.core.work import Address
+from jingwei.core.report import Ending, Halt, stopped
+from jingwei.core.work import UseTool, Work
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import Tool, Toolset
-from jingwei.journal.conversation import Conversation
 from jingwei.journal.journal import Journal
 from jingwei.journal.log import SessionLog
+from jingwei.journal.opening import Allowance
 from jingwei.journal.sql import Mode, T
 from jingwei.models.gateway import Gateway
 from jingwei.models.model import Model
 
-_CACHED_TURNS = 1024
-_CACHED_SESSIONS = 64
-_LONG_CONVERSATION = 16
-_LATE_SECONDS = 5
+_BACKGROUND_GRACE_SECONDS = 5
 
 
-@dataclass
-class TurnCache:
-    """Saves reading the journal again. It can be dropped at any moment."""
+class Orchestrator(Protocol):
+    """What activities need of whatever runs their Turns: Temporal, or one process in a test."""
 
-    opened: JsonObject | None = None
-    conversations: dict[str, Conversation] = field(default_factory=dict)
-    prefixes: set[str] = field(default_factory=set)
+    async def check_run(self, work: UseTool, within: float) -> Ending | None:
+        """Whether the run was cancelled or ended from outside, as of at most `within` seconds ago.
 
-    def terms(self, log: SessionLog, turn: str) -> JsonObject:
-        if self.opened is None:
-            record = log.get(f"{turn}/open")
-            if record is None:
-                log.require(turn)
-            self.opened = log.read(f"{turn}/open") if record is None else record.body
-        return self.opened
+        Raises `Unavailable` if that cannot be found out.
+        """
+
+    async def end_review(self, session: str, turn: str) -> None:
+        """The call that this Turn waits on has reported its own outcome, so let the Task go on."""
 
 
 class Services:
-    def __init__(self, journal: Journal, kits: dict[str, Kit], budget: Budget | None) -> None:
-        self.journal, self.kits, self.budget = journal, kits, budget
-        self.families = {name: [member.name for member in family(kit.agent)] for name, kit in kits.items()}
-        self.indexed = False
-        self._turns: OrderedDict[tuple[str, str], TurnCache] = OrderedDict()
-        self._long: OrderedDict[tuple[str, str], Conversation] = OrderedDict()
+    def __init__(
+        self,
+        journal: Journal,
+        agents: dict[str, CompiledAgent],
+        orchestrator: Orchestrator,
+        cap: Budget | None,
+    ) -> None:
+        self.journal, self.agents, self.orchestrator = journal, agents, orchestrator
+        self.families = {
+            name: [agents[member.name] for member in family(compiled.agent)]
+            for name, compiled in agents.items()
+        }
+        self.allowances = {name: self._allowance(compiled, cap) for name, compiled in agents.items()}
+        self.sessions = SessionCache()
+        self.holders = Holders(journal)
+        self.cancels = CancelWatch(journal.database)
+        self.indexed = self.indexes_waits = False
+        """Which of our search attributes the namespace has."""
+        self.is_draining = False
         self._background: set[asyncio.Task[None]] = set()
 
-    def kit(self, at: Address) -> Kit:
-        if at.agent not in self.kits:
-            message = f"This worker does not have agent {at.agent!r}. Deploy the same code to all workers."
+    def agent(self, name: str) -> CompiledAgent:
+        if name not in self.agents:
+            message = f"This worker does not have agent {name!r}. Deploy the same code to all workers."
             raise Halt(stopped("no_worker", message))
-        return self.kits[at.agent]
+        return self.agents[name]
 
-    def cache(self, at: Address) -> TurnCache:
-        key = at.session, at.turn
-        if key not in self._turns:
-            self._turns[key] = TurnCache()
-            if len(self._turns) > _CACHED_TURNS:
-                self._turns.popitem(last=False)
-        self._turns.move_to_end(key)
-        return self._turns[key]
-
-    def forget(self, at: Address) -> None:
-        cache = self._turns.pop((at.session, at.turn), None)
-        conversation = cache.conversations.get("") if cache else None
-        if conversation and len(conversation.groups) >= _LONG_CONVERSATION:
-            self._long[at.session, at.agent] = conversation
-            if len(self._long) > _CACHED_SESSIONS:
-                self._long.popitem(last=False)
-
-    def inherit(self, at: Address) -> Conversation | None:
-        """A long conversation as the Session's last Turn here left it, to save reading it again."""
-        return None if at.scope else self._long.pop((at.session, at.agent), None)
-
-    async def transact(self, at: Address, work: Callable[[SessionLog], T], mode: Mode = "write") -> T:
-        return await self.journal.transact(at.session, work, mode)
+    async def transact(
+        self, work: Work[Any], change: Callable[[SessionLog], T], mode: Mode = "write", **options: bool
+    ) -> T:
+        session = work.at.session
+        recollection = self.sessions[session].recollection
+        return await self.journal.transact(
+            session, change, mode, recollection=recollection, seen=work.seen, **options
+        )
 
     def later(self, work: Coroutine[Any, Any, None]) -> None:
         """Carry on after the activity has returned."""
@@ -91,29 +81,32 @@ class Services:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    async def drain(self) -> None:
+    async def close(self) -> None:
+        self.cancels.close()
         if self._background:
-            await asyncio.wait(self._background, timeout=_LATE_SECONDS)
+            await asyncio.wait(self._background, timeout=_BACKGROUND_GRACE_SECONDS)
         for task in list(self._background):
             task.cancel()
 
+    def _allowance(self, compiled: CompiledAgent, cap: Budget | None) -> Allowance:
+        agent = compiled.agent
+        return Allowance(
+            task=compiled.task_limits(self.families[agent.name]).capped(cap.stated() if cap else {}),
+            turn=agent.turn_budget.stated() if agent.turn_budget else {},
+            hard=any(budget and budget.mode == "hard" for budget in (agent.budget, agent.turn_budget, cap)),
+        )
 
-async def undisturbed(work: Coroutine[Any, Any, T]) -> T:
+
+async def undisturbed(work: Coroutine[Any, Any, T], on_cancel: Callable[[], None] = lambda: None) -> T:
     """Finish `work` even if the activity is cancelled meanwhile."""
     task = asyncio.ensure_future(work)
     while not task.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([task])
+        try:
+            with suppress(Exception):  # It is raised below.
+                await asyncio.shield(task)
+        except asyncio.CancelledError:
+            on_cancel()
     return task.result()
-
-
-def identities(at: Address) -> dict[str, Any]:
-    return {
-        "session_id": at.session,
-        "task_id": names.task_of(at.turn),
-        "turn_id": at.turn,
-        "agent": at.agent,
-    }
 
 
 def gather_agents(roots: Sequence[Agent[Any]]) -> list[Agent[Any]]:
@@ -130,6 +123,7 @@ def gather_agents(roots: Sequence[Agent[Any]]) -> list[Agent[Any]]:
 async def open_services(
     journal: Journal,
     roots: Sequence[Agent[Any]],
+    orchestrator: Orchestrator,
     *,
     budget: Budget | None = None,
     only_pools: Collection[str] | None = None,
@@ -138,7 +132,7 @@ async def open_services(
     async with AsyncExitStack() as stack:
         gateways: dict[Model, Gateway] = {}
         opened: dict[int, Sequence[Tool]] = {}
-        kits = {}
+        compiled = {}
         for agent in gather_agents(roots):
             tools: list[Tool] = []
             for item in agent.tools:
@@ -148,9 +142,12 @@ async def open_services(
                     if id(item) not in opened:
                         opened[id(item)] = await stack.enter_async_context(item.open())
                     tools += opened[id(item)]
-            if agent.model not in gateways:
-                gateways[agent.model] = await stack.enter_async_context(Gateway(agent.model))
-            kits[agent.name] = Kit(agent, tools, gateways[agent.model])
-        services = Services(journal, kits, budget)
-        stack.push_async_callback(services.drain)
+            for model in agent.model.chain:
+                if model not in gateways:
+                    gateways[model] = await stack.enter_async_context(Gateway(model))
+            compiled[agent.name] = CompiledAgent(
+                agent, tools, [gateways[model] for model in agent.model.chain]
+            )
+        services = Services(journal, compiled, orchestrator, budget)
+        stack.push_async_callback(services.close)
         yield services

@@ -10,7 +10,7 @@ from opentelemetry.context import Context
 from jingwei.activities.telemetry import Observation
 from jingwei.core import names
 from jingwei.core.data import digest
-from jingwei.core.work import Address, Infer, UseTool
+from jingwei.core.work import Address, Infer, Inferred, UseTool
 
 _TRACER = trace.get_tracer("jingwei")
 
@@ -32,9 +32,9 @@ def span(seen: Observation) -> Iterator[None]:
         finally:
             outcome = seen.outcome
             current.set_attribute("jingwei.result", seen.result)
-            if outcome and seen.model:
-                current.set_attribute("gen_ai.usage.input_tokens", outcome.charge.input_tokens)
-                current.set_attribute("gen_ai.usage.output_tokens", outcome.charge.output_tokens)
+            if isinstance(outcome, Inferred):
+                current.set_attribute("gen_ai.usage.input_tokens", outcome.tokens.input_tokens)
+                current.set_attribute("gen_ai.usage.output_tokens", outcome.tokens.output_tokens)
             if outcome and outcome.halt and outcome.halt.stop_reason:
                 current.set_attribute("error.type", outcome.halt.stop_reason)
                 current.set_status(trace.StatusCode.ERROR)

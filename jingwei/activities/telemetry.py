@@ -13,8 +13,21 @@ from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any
 
-from jingwei.activities.services import Services, identities
-from jingwei.core.work import Close, Closed, Infer, Open, Opened, Outcome, OutcomeT, Used, UseTool, Work
+from jingwei.activities.host_hooks import identities
+from jingwei.activities.services import Services
+from jingwei.core.work import (
+    Close,
+    Closed,
+    Infer,
+    Inferred,
+    Open,
+    Opened,
+    Outcome,
+    OutcomeT,
+    Used,
+    UseTool,
+    Work,
+)
 
 _STANDARD = logging.getLogger("jingwei")
 _EVENTS = {"open": "turn.opened", "infer": "model.finished", "tool": "tool.finished", "close": "turn.closed"}
@@ -63,8 +76,9 @@ class Observation:
                 return "interrupted"
             case Outcome(halt=halt) if halt:
                 return halt.stop_reason or halt.status
-            case Closed(report=report) if report:
-                return report.stop_reason or report.status
+            case Closed(instead=instead) if isinstance(self.work, Close):
+                ending = instead or self.work.ending
+                return ending.stop_reason or ending.status
             case Opened(refusal=refusal) if refusal:
                 return "refused"
             case Used(state=state):
@@ -106,11 +120,11 @@ def _tracing() -> bool:
 
 
 def _describe(services: Services, work: Work[Any]) -> Observation:
-    kit = services.kits.get(work.at.agent)
-    if kit and isinstance(work, Infer):
-        model = kit.agent.model
-        return Observation(work, model.pool, model=model.name, provider=model.server or "openai_compatible")
-    if kit and isinstance(work, UseTool) and (tool := kit.tools.get(work.tool)):
+    compiled = services.agents.get(work.at.agent)
+    if compiled and isinstance(work, Infer):
+        model, pool = compiled.gateway(work.fallback).model, compiled.agent.model.pool
+        return Observation(work, pool, model=model.name, provider=model.server or "openai_compatible")
+    if compiled and isinstance(work, UseTool) and (tool := compiled.tools.get(work.tool)):
         return Observation(work, tool.pool if work.name in ("tool", "reconcile") else None, tool=tool.name)
     return Observation(work)
 
@@ -121,11 +135,10 @@ def _log(seen: Observation) -> None:
     fields |= {name: value for name in ("model", "tool", "pool") if (value := getattr(seen, name))}
     if isinstance(work, Infer | UseTool):
         fields |= {"key": work.key, "attempt": work.attempt}
-    if isinstance(work, Infer) and seen.outcome:
-        fields |= seen.outcome.charge.model_dump(include={"input_tokens", "output_tokens"})
+    if isinstance(seen.outcome, Inferred):
+        fields |= seen.outcome.tokens.model_dump(include={"input_tokens", "output_tokens"})
     if isinstance(work, Open):
         fields["cause"] = getattr(work.cause, "kind", "message")
-    if isinstance(work, Close) and isinstance(seen.outcome, Closed) and seen.outcome.report:
-        pending = seen.outcome.report.pending
-        fields |= {"waits_for": pending.kind} if pending else {}
+    if isinstance(work, Close) and seen.result == "waiting" and work.ending.pending:
+        fields["waits_for"] = work.ending.pending.kind
     logger.info(_EVENTS.get(work.name, f"{work.name}.finished"), **fields)

@@ -22,6 +22,8 @@ def request(pending: "Pending") -> str:
     match pending.kind:
         case "question":
             return pending.question or ""
+        case "approval" if pending.repeat:
+            return f"Approval needed. This same call has been made already, and would run again: {call}"
         case "approval":
             return f"Approval needed: {call}"
         case "review":
@@ -56,13 +58,17 @@ def next_commands(report: "TurnReport", app: str | None, *, unresolved: bool = F
         return [spell(verb, session, *words, app=app) for verb, *words in _ANSWERS["review"]]
     if report.stop_reason == "budget_exhausted":
         return [spell("grant", session, *_top_up(report), "--why", "YOUR REASON", app=app)]
+    if report.resumable:
+        return [spell("continue", session, "--to", report.turn_id, app=app)]
     return [spell("run", report.agent, "YOUR MESSAGE", "--session", session, app=app)]
 
 
 def _top_up(report: "TurnReport") -> list[str]:
     """As much again of the resource that the stop names."""
-    from jingwei.core.budget import RESOURCES, Budget
+    from jingwei.core.budget import Budget
 
-    name = next((name for name in RESOURCES if name in (report.message or "")), "steps")
+    name = report.resource or "steps"
+    if name == "cost":
+        return ["--cost", f"{report.limits.cost or 1:g}"]
     amount = getattr(report.limits, name) or getattr(Budget(), name)
     return [f"--{name.replace('_', '-')}", str(max(round(amount), 1))]

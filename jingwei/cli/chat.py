@@ -8,12 +8,12 @@ from jingwei.cli.options import read_result
 from jingwei.cli.progress import Opener, Progress, advise, attend
 from jingwei.cli.terminal import Terminal
 from jingwei.cli.timeline import show_session
-from jingwei.client import sessions
 from jingwei.client.client import Client
 from jingwei.core import names
 from jingwei.core.answers import AnswerKind
 from jingwei.core.errors import JingweiError
 from jingwei.core.report import Pending, TurnReport
+from jingwei.journal import standing
 
 _HELP = "Ctrl-C cancels a running Turn, /cancel a waiting one. /show tells the story. Ctrl-D or /quit leaves."
 _YES, _NO = ("y", "yes", "是"), ("n", "no", "否")
@@ -41,9 +41,7 @@ class Chat:
             values,
             by,
         )
-        self._session = names.check_name(
-            "A Session's name", sessions.new_id() if session is None else session
-        )
+        self._session = names.check_name("A Session's name", names.new_id() if session is None else session)
         self._keyboard = Keyboard()
         self._shown: Pending | None = None
         """An answer goes to the item that this person saw, never to one that has replaced it."""
@@ -137,4 +135,4 @@ class Chat:
         self._shown = pending
 
     async def _latest(self) -> TurnReport | None:
-        return await self._client.journal.transact(self._session, sessions.latest_if_any, "read")
+        return await self._client.journal.transact(self._session, standing.latest_if_any, "read")

@@ -43,6 +43,8 @@ def describe(event: Event) -> tuple[str, str] | None:
             what, style = f"{event.name} returned {brief(event.text or '')}", "green"
         case "tool_failed":
             what, style = f"{event.name} failed: {brief(event.text or '', 500)}", "red"
+        case "tool_denied" | "tool_skipped":
+            what, style = f"{event.name} did not run: {brief(event.text or 'denied', 500)}", "yellow"
         case "event":
             what, style = f"{event.name} {brief(exact(event.data))}", "dim"
         case _:
@@ -86,6 +88,10 @@ class Progress:
                 self.end_line()
         elif report.status == "stopped":
             terminal.note(f"Stopped ({report.stop_reason}): {report.message}", "red")
+            if report.cut_text:
+                terminal.note("This much of the answer had been written when it was cut off:", "yellow")
+                self._quote(report.cut_text)
+                self.end_line()
         else:
             terminal.note(report.message or f"The Turn is {report.status}.", "yellow")
         for notice in report.notices:
@@ -133,7 +139,7 @@ async def attend(terminal: Terminal, client: Client, opener: Opener) -> TurnRepo
 def advise(terminal: Terminal, report: TurnReport) -> None:
     if terminal.as_json or report.status == "completed":
         return
-    if report.pending or report.stop_reason == "budget_exhausted":
+    if report.pending or report.resumable:
         terminal.note("To go on:")
         terminal.suggest(next_commands(report, terminal.app))
     else:

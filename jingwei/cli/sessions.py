@@ -32,11 +32,11 @@ async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, 
     """List Sessions, the latest first."""
     from jingwei.cli.journals import existing_journal
     from jingwei.cli.tables import print_sessions
-    from jingwei.journal import upkeep
+    from jingwei.journal.reading import sessions
 
     try:
         async with existing_journal() as journal:
-            found = await upkeep.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
+            found = await sessions.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
     except Refused as refusal:
         if refusal.reason != "no_journal":
             raise
@@ -68,11 +68,12 @@ async def export(terminal: "Terminal", session: str) -> None:
 @options.session
 async def delete(terminal: "Terminal", session: str) -> None:
     """Delete a Session that has ended, for good."""
-    from jingwei.cli.journals import existing_journal
+    from jingwei.cli.journals import erase_remains, existing_journal
     from jingwei.journal import upkeep
 
     async with existing_journal() as journal:
-        await journal.transact(session, upkeep.delete, "durable")
+        await upkeep.delete(journal, session)
+        await erase_remains(terminal, journal, [session])
     terminal.either(f"Deleted Session {session!r}.", {"deleted": 1, "session_id": session})
 
 
@@ -85,12 +86,13 @@ async def prune(terminal: "Terminal", older_than: float) -> None:
 
     Those that run, wait or have a call with an unknown outcome stay.
     """
-    from jingwei.cli.journals import existing_journal
+    from jingwei.cli.journals import erase_remains, existing_journal
     from jingwei.journal import upkeep
 
     async with existing_journal() as journal:
         deleted = await upkeep.prune(journal, older_than)
-    terminal.either(f"Sessions deleted: {deleted}.", {"deleted": deleted})
+        await erase_remains(terminal, journal, deleted)
+    terminal.either(f"Sessions deleted: {len(deleted)}.", {"deleted": len(deleted)})
 
 
 @command("backup")

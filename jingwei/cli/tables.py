@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 
 from jingwei.cli.terminal import Terminal, one_line
-from jingwei.core.budget import RESOURCES
+from jingwei.core.budget import RESOURCES, UNCAPPED_COST
 from jingwei.core.report import TurnReport
-from jingwei.journal.upkeep import SessionSummary
+from jingwei.journal.reading.sessions import SessionSummary
 
 
 def clock(seconds: float) -> str:
@@ -27,7 +27,11 @@ def print_budget(terminal: Terminal, report: TurnReport) -> None:
     rows = [
         (f"  {name}", *(f"{round(getattr(amounts, name), 1):,}" for amounts in (report.usage, report.limits)))
         for name in RESOURCES
+        if name != "cost"
     ]
+    if report.usage.cost or report.limits.cost < UNCAPPED_COST:
+        limit = f"{report.limits.cost:,.4f}" if report.limits.cost < UNCAPPED_COST else "none"
+        rows.append(("  cost", f"{report.usage.cost:,.4f}", limit))
     _print(terminal, ("Budget", "used", "limit"), rows, numbers=True)
     if unknown := report.usage.unknown_usage:
         terminal.line(f"  Requests that reported no usage, and were charged in full: {unknown}", "dim")

@@ -6,35 +6,18 @@ from jingwei.cli.advice import next_commands, request
 from jingwei.cli.progress import describe
 from jingwei.cli.tables import clock, print_budget
 from jingwei.cli.terminal import Terminal, brief
-from jingwei.client import sessions
-from jingwei.client.events import event_of
-from jingwei.core import names
+from jingwei.client.events import WATCHED, event_of
+from jingwei.core import keys, names
+from jingwei.core import records as kinds
 from jingwei.core.data import dumps
+from jingwei.core.records import Record
 from jingwei.core.report import TurnReport
-from jingwei.journal.calls import unknown_calls
+from jingwei.journal import standing
 from jingwei.journal.journal import Journal
-from jingwei.journal.log import Record
 from jingwei.journal.upkeep import records
 
-_WATCHED = (
-    "model_request",
-    "model_response",
-    "correction_v1",
-    "tool_call",
-    "tool_result",
-    "tool_failure",
-    "event",
-)
-_OTHERS = (
-    "turn_opened",
-    "said",
-    "approval",
-    "review",
-    "grant",
-    "answer_refused",
-    "tool_conflict",
-    "turn_closed",
-)
+_ALSO_TOLD = (kinds.Spoke, kinds.Review, kinds.Grant, kinds.AnswerRefused, kinds.ToolConflict)
+_TOLD = tuple({*WATCHED, *(body.kind for body in _ALSO_TOLD)} - {kinds.Streamed.kind})
 _STYLES = {
     "completed": "green",
     "waiting": "yellow",
@@ -45,21 +28,21 @@ _STYLES = {
 
 
 async def show_session(terminal: Terminal, journal: Journal, session: str, *, everything: bool) -> None:
-    report = await journal.transact(session, sessions.latest, "read")
+    report = await journal.transact(session, standing.latest, "read")
     if report.status == "running":  # Only Temporal can say whether it has been terminated.
         from jingwei.client.connect import connect
 
         async with await connect(lazy=True, create=False) as client:
             report = await client.report(session)
-    unresolved = bool(await journal.transact(session, unknown_calls, "read"))
+    unresolved = await journal.transact(session, lambda log: log.head.open_claim is not None, "read")
     commands = next_commands(report, None, unresolved=unresolved)
     first = await journal.transact(
-        session, lambda log: log.get(f"{names.first_turn(report.task_id)}/open"), "read"
+        session, lambda log: log.get(keys.opened(names.first_turn(report.task_id))), "read"
     )
     after = 0 if everything or first is None else first.seq - 1
     lines = [
         (record, text, style)
-        async for record in records(journal, session, after, (*_WATCHED, *_OTHERS))
+        async for record in records(journal, session, after, _TOLD)
         for text, style in _tell(record)
     ]
     if terminal.as_json:
@@ -111,34 +94,38 @@ def _ending(report: TurnReport) -> str:
 
 
 def _tell(record: Record) -> Iterator[tuple[str, str]]:
-    body = record.body
-    by = f" by {body['by']}" if body.get("by") else ""
-    match record.kind:
-        case "turn_opened":
+    match data := record.data:
+        case kinds.TurnOpened():
             yield "", ""
             yield f"Turn {record.turn}, {clock(record.at)}", "bold"
-            if body["values"]:
-                yield f"  values | {brief(dumps(body['values']))}", ""
-        case "said":
-            role = body["said"]["role"] + (" (sub-agent)" if record.scope else "")
-            for index, line in enumerate(body["said"]["text"].split("\n")):
+            if data.values:
+                yield f"  values | {brief(dumps(data.values))}", ""
+        case kinds.Spoke(said=said):
+            role = said.role + (" (sub-agent)" if record.scope else "")
+            for index, line in enumerate(said.text.split("\n")):
                 yield f"  {' ' * len(role) if index else role} | {line.removesuffix(chr(13))}", ""
-        case "approval":
-            remark = f": {body['remark']}" if body["remark"] else ""
-            yield f"  {body['tool']} {'approved' if body['approved'] else 'denied'}{by}{remark}", "magenta"
-        case "review":
-            by = " by its reconcile hook" if body["by_hook"] else by
-            yield f"  {body['tool']} found {'' if body['executed'] else 'not '}executed{by}", "magenta"
-        case "grant":
-            amounts = ", ".join(f"{name} +{amount}" for name, amount in body["amounts"].items() if amount)
-            yield f"  granted {amounts}{by}: {body['why']}", "magenta"
-        case "answer_refused":
-            yield f"  refused a signal: {body['message']}", "yellow"
-        case "tool_conflict":
-            yield f"  {body['tool']} finished late, against its review: {brief(body['text'])}", "red"
-        case "turn_closed":
-            report = TurnReport.model_validate(body["report"])
+            for image in said.images:
+                yield f"  {' ' * len(role)} | ({image.media_type} attached)", "dim"
+        case kinds.Approval():
+            verdict = "denied" if not data.approved else "edited and approved" if data.edited else "approved"
+            remark = f": {data.remark}" if data.remark else ""
+            yield f"  {data.tool} {verdict}{_by(data.by)}{remark}", "magenta"
+        case kinds.Review():
+            by = _by("its reconcile hook" if data.by_hook else data.by)
+            yield f"  {data.tool} found {'' if data.executed else 'not '}executed{by}", "magenta"
+        case kinds.Grant():
+            amounts = ", ".join(f"{name} +{amount}" for name, amount in data.amounts if amount)
+            yield f"  granted {amounts}{_by(data.by)}: {data.why}", "magenta"
+        case kinds.AnswerRefused():
+            yield f"  refused a signal: {data.message}", "yellow"
+        case kinds.ToolConflict():
+            yield f"  {data.tool} finished late, against its review: {brief(data.text)}", "red"
+        case kinds.TurnClosed(report=report):
             yield f"  {_ending(report)}", _STYLES[report.status]
         case _:
-            if (event := event_of(record)) and (line := describe(event)):
-                yield line
+            if (event := event_of(record)) and (described := describe(event)):
+                yield described
+
+
+def _by(who: str | None) -> str:
+    return f" by {who}" if who else ""

@@ -1,16 +1,24 @@
 """What a watcher sees of a Turn: the journal's records, in a form that is stable and small."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from jingwei.core import keys
+from jingwei.core import records as kinds
+from jingwei.core.actions import AskUser, CallTool, CallTools, Final
 from jingwei.core.data import Frozen, Json
+from jingwei.core.protocol import accounts
+from jingwei.core.records import Record
 from jingwei.core.report import TurnReport
-from jingwei.journal.log import Record
 
-WATCHED = (
-    *("turn_opened", "model_request", "delta", "model_response", "correction_v1"),
-    *("tool_call", "tool_result", "tool_failure", "event", "turn_closed"),
+WATCHED = tuple(
+    body.kind
+    for body in (
+        *(kinds.TurnOpened, kinds.ModelRequest, kinds.Streamed, kinds.ModelResponse, kinds.CorrectionReport),
+        *(kinds.CompletionChecked, kinds.Approval, kinds.ToolCall, kinds.ToolResult, kinds.ToolFailure),
+        *(kinds.ToolSkipped, kinds.AgentEvent, kinds.TurnClosed),
+    )
 )
 
 
@@ -20,20 +28,24 @@ class Event(Frozen):
     kind: Literal[
         "opened",
         "step",
+        "reasoning",
         "delta",
         "abandoned",
         "correction",
         "tool_call",
         "tool_result",
         "tool_failed",
+        "tool_denied",
+        "tool_skipped",
         "event",
         "ended",
     ]
     """`abandoned` withdraws the deltas of its `step` and `attempt`: they are no part of any answer."""
     turn_id: str
     step: str | None = None
-    """A sub-agent's steps have a dot in them."""
+    """A sub-agent's steps have a dot in them, and a step's further calls a plus."""
     attempt: int | None = None
+    call_key: str | None = None
     name: str | None = None
     """The tool, the category of a correction, or the name of a custom agent's event."""
     text: str | None = Field(default=None, repr=False)
@@ -42,40 +54,56 @@ class Event(Frozen):
 
 
 def event_of(record: Record) -> Event | None:
-    body = record.body
-    _, step, _, attempt, *_ = [*record.key.split("/"), "", "", ""]
-    at = {"cursor": record.seq, "turn_id": record.turn}
-    if record.kind not in ("turn_opened", "turn_closed"):
-        at |= {"step": step, "attempt": int(attempt) if attempt else None}
-    details: dict[str, Json]
-    match record.kind:
-        case "turn_opened":
-            details = {"kind": "opened", "name": body["agent"]}
-        case "model_request":
-            details = {"kind": "step", "name": body["agent"]}
-        case "delta":
-            details = {"kind": "delta", "text": body["text"]}
-        case "model_response":
-            halt, decision = body["outcome"]["halt"], body["outcome"]["decision"]
-            if decision and decision["action"] in ("final", "ask_user"):
+    data, key = record.data, record.key
+    if isinstance(data, kinds.TurnOpened):
+        return Event(cursor=record.seq, turn_id=record.turn, kind="opened", name=data.agent)
+    if isinstance(data, kinds.TurnClosed):
+        return Event(cursor=record.seq, turn_id=record.turn, kind="ended", report=data.report)
+    details = _details(data)
+    if details is None:
+        return None
+    if isinstance(data, kinds.CompletionChecked) and data.request_key:
+        key = data.request_key  # It is that request's text which is withdrawn.
+    place = keys.place_of(key)
+    call_key = place.operation if details["kind"].startswith("tool_") else None
+    step = keys.step_of(place.operation)
+    return Event(
+        cursor=record.seq, turn_id=record.turn, step=step, attempt=place.attempt, call_key=call_key, **details
+    )
+
+
+def _details(data: kinds.Body) -> dict[str, Any] | None:
+    match data:
+        case kinds.ModelRequest():
+            return {"kind": "step", "name": data.agent}
+        case kinds.Streamed():
+            return {"kind": "reasoning" if data.reasoning else "delta", "text": data.text}
+        case kinds.ModelResponse(outcome=outcome):
+            is_call = isinstance(outcome.decision, CallTool | CallTools)
+            if isinstance(outcome.decision, Final | AskUser) or (is_call and not data.shown):
                 return None
-            if decision and decision["action"] == "call_tool" and not body.get("shown"):
-                return None
-            details = {"kind": "abandoned", "text": halt and halt["message"]}
-        case "correction_v1":
-            details = {"kind": "correction", "name": body["category"], "text": body["detail"]}
-        case "tool_call":
-            details = {"kind": "tool_call", "name": body["tool"], "data": body["arguments"]}
-        case "tool_result":
-            details = {
-                "kind": "tool_result",
-                "name": body["exchange"]["name"],
-                "text": body["exchange"]["view"],
+            return {"kind": "abandoned", "text": outcome.halt.message if outcome.halt else None}
+        case kinds.CompletionChecked() if data.outcome.try_again is not None:
+            return {"kind": "abandoned"}
+        case kinds.CorrectionReport():
+            return {"kind": "correction", "name": data.category, "text": data.detail}
+        case kinds.Approval(approved=False):
+            return {"kind": "tool_denied", "name": data.tool, "text": data.remark, "data": data.arguments}
+        case kinds.ToolCall():
+            return {"kind": "tool_call", "name": data.tool, "data": data.arguments}
+        case kinds.ToolResult():
+            return {"kind": "tool_result", "name": data.exchange.name, "text": data.exchange.view}
+        case kinds.ToolFailure():
+            return {"kind": "tool_failed", "name": data.tool, "text": data.message}
+        case kinds.ToolSkipped(cause="repeat"):
+            return {
+                "kind": "tool_skipped",
+                "name": data.tool,
+                "text": accounts.REPEAT,
+                "data": data.arguments,
             }
-        case "tool_failure":
-            details = {"kind": "tool_failed", "name": body["tool"], "text": body["message"]}
-        case "event":
-            details = {"kind": "event", "name": body["name"], "data": body["data"]}
-        case _:
-            details = {"kind": "ended", "report": body["report"]}
-    return Event.model_validate(at | details)
+        case kinds.ToolSkipped():
+            return {"kind": "tool_denied", "name": data.tool, "text": data.message, "data": data.arguments}
+        case kinds.AgentEvent():
+            return {"kind": "event", "name": data.name, "data": data.data}
+    return None

@@ -18,6 +18,10 @@ class AlreadyOpen(Exception):
     """The Session has a run, which is either working or parked."""
 
 
+class NoRun(Exception):
+    """The Session has no open run to take an answer."""
+
+
 @dataclass(frozen=True)
 class Run:
     turn_id: str
@@ -25,18 +29,42 @@ class Run:
     """Waits for the run. None if it ended with no report, as a cancelled or terminated one does."""
 
 
+@dataclass(frozen=True)
+class LastRun:
+    """What Temporal remembers of a Session, to hold against the journal."""
+
+    agent: str
+    turn_id: str
+    is_open: bool
+    was_cancelled: bool
+    journal: str | None
+    closed_turn: str | None
+    """The latest Turn that it knows a journal to have closed."""
+    seen: int
+    """The last record of the journal that it knows of."""
+
+
 class Transport(Protocol):
     async def start(self, agent: str, session: str, start: Start) -> Run: ...
 
-    async def answer(self, agent: str, session: str, answer: Answer) -> Run: ...
+    async def answer(self, agent: str, session: str, answer: Answer) -> Run:
+        """Give it to the run that is parked, or raise `NoRun`."""
 
-    async def cancel(self, session: str, *, force: bool) -> bool:
-        """Return once the Session has no open run, and say whether it had one."""
+    async def revive(self, agent: str, session: str, answer: Answer) -> Run:
+        """Go on from the journal in a new run: after a stop, or when the parked run is gone."""
+
+    async def cancel(self, session: str, *, force: bool, before: Callable[[str], Awaitable[object]]) -> bool:
+        """Return once the Session has no open run, and say whether it had one. `before` gets the run's ID."""
 
     async def is_open(self, session: str) -> bool: ...
 
-    async def check_served(self, agent: str) -> None:
-        """Raise `NoWorker` unless a worker can take the agent's Turn further."""
+    async def until_closed(self, session: str) -> None:
+        """Return once the Session has no open run. Raises if no worker can take that run further."""
+
+    async def last_run(self, session: str) -> LastRun | None: ...
+
+    async def erase(self, session: str) -> None:
+        """Remove what is kept of a Session that the journal has deleted."""
 
 
 class Patience:

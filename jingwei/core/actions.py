@@ -1,4 +1,4 @@
-"""What a model can decide in one step, and what a conversation is made of."""
+"""What a model can decide in one step."""
 
 from typing import Annotated, Literal
 
@@ -16,6 +16,8 @@ class CallTool(Frozen):
     action: Literal["call_tool"] = "call_tool"
     name: str
     arguments: JsonObject = Field(repr=False)
+    confidence: float | None = None
+    """How sure the model was of this call, from 0 to 1, if that is known."""
 
 
 class CallTools(Frozen):
@@ -72,32 +74,3 @@ class HiddenTool(Frozen):
 Decision = Annotated[
     CallTool | CallTools | Final | AskUser | Mistake | HiddenTool, Field(discriminator="action")
 ]
-
-
-class Said(Frozen):
-    """One message. The user sends a `request` or a `reply`; the agent an `answer` or a `question`."""
-
-    role: Literal["request", "reply", "answer", "question"]
-    text: str = Field(repr=False)
-    typed: bool = False
-    """An answer whose text is the JSON of typed output."""
-    reply_to: str | None = None
-    task_id: str | None = None
-
-
-class Exchange(Frozen):
-    """A confirmed tool call, with the view of its result that a model is shown."""
-
-    call_key: str
-    name: str
-    arguments: JsonObject = Field(repr=False)
-    view: str = Field(repr=False)
-    """The result as text (a string as it is, anything else as JSON), or the start of it."""
-    is_json: bool
-    size: int
-    """Bytes in the whole result."""
-    whole: bool
-    reference: str
-    message_fields: JsonObject = Field(default={}, repr=False)
-    call_fields: JsonObject = Field(default={}, repr=False)
-    """Provider fields of the assistant message and of its call, to be sent back."""

@@ -1,5 +1,6 @@
-"""What opens a Turn: a new message, or an answer to a wait. One function admits every answer."""
+"""What opens a Turn: a new message, or an answer to the Turn before it."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,39 +10,49 @@ from jingwei.core.actions import TEXT_LIMIT
 from jingwei.core.budget import RESOURCES, Budget
 from jingwei.core.data import KIB, Frozen, Json, JsonObject
 from jingwei.core.errors import Refused
-from jingwei.core.report import Pending, WaitKind
+from jingwei.core.messages import MOST_ATTACHMENTS, ImageReference
 
 AnswerKind = Literal["reply", "continue", "approve", "deny", "executed", "not_executed", "cancel", "expire"]
 
-ACCEPTS: dict[WaitKind, tuple[AnswerKind, ...]] = {
-    "question": ("reply",),
-    "checkpoint": ("continue",),
-    "approval": ("approve", "deny"),
-    # `continue` is for a call whose own result has arrived since. The journal checks that it has.
-    "review": ("executed", "not_executed", "continue"),
-}
-ENDS_WAIT: tuple[AnswerKind, ...] = ("cancel", "expire")
-"""The runtime's own answers. No sender may give them."""
+MOST_LABELS = 16
+
+
+def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
+        raise Refused("invalid", f"`labels` must be a dict of at most {MOST_LABELS} names and values.")
+    for name, value in labels.items():
+        names.check_name("A label's name", name)
+        names.check_name(f"The value of label {name!r}", value)
+    return dict(labels)
 
 
 class Start(Frozen):
     """The message that opens a Task."""
 
     message: str = Field(repr=False)
+    images: tuple[ImageReference, ...] = ()
     request_id: str | None = None
     values: JsonObject = Field(default={}, repr=False)
+    labels: dict[str, str] = {}
     budget: dict[str, float | int] = {}
     hard: bool = False
     pin: bool = False
 
     def check(self) -> None:
         names.check_text("The message", self.message, TEXT_LIMIT)
-        names.check_json("`values`", self.values, TEXT_LIMIT)
+        if len(self.images) > MOST_ATTACHMENTS:
+            raise Refused("invalid", f"A message takes at most {MOST_ATTACHMENTS} attachments. Send fewer.")
+        if self.values:
+            names.check_json("`values`", self.values, TEXT_LIMIT)
+        check_labels(self.labels)
         if self.request_id is not None:
             names.check_name("A request ID", self.request_id)
         if not self.budget.keys() <= set(RESOURCES):
             raise Refused("invalid", f"A budget can limit only {', '.join(RESOURCES)}.")
-        Budget(**self.budget)  # type: ignore[arg-type]
+        if self.budget:
+            Budget(**self.budget)  # type: ignore[arg-type]
 
 
 class Answer(Frozen):
@@ -49,8 +60,12 @@ class Answer(Frozen):
     """The Turn that waits."""
     kind: AnswerKind = "reply"
     text: str | None = Field(default=None, repr=False)
-    """The reply, or a remark to keep with any other answer."""
+    """The reply, the reason for a denial, or a remark to keep with any other answer."""
     result: Json = Field(default=None, repr=False)
+    arguments: JsonObject | None = Field(default=None, repr=False)
+    """With an approval, the whole arguments to run in place of the model's."""
+    go_on: bool = False
+    """With a denial: the model hears the reason, and the Task goes on."""
     by: str | None = None
     request_id: str | None = None
 
@@ -58,22 +73,12 @@ class Answer(Frozen):
         if self.kind == "reply" or self.text:
             names.check_text("The reply", self.text or "", TEXT_LIMIT)
         names.check_json("The result", self.result, TEXT_LIMIT)
+        names.check_json("The arguments", self.arguments, TEXT_LIMIT)
+        if self.arguments is not None and self.kind != "approve":
+            raise Refused("invalid", "Only an approval takes `arguments`.")
+        if self.go_on and self.kind != "deny":
+            raise Refused("invalid", "Only a denial takes `go_on`.")
         if self.by is not None:
             names.check_text("`by`", self.by, KIB)
         if self.request_id is not None:
             names.check_name("A request ID", self.request_id)
-
-
-def stale(answer: Answer) -> Refused:
-    return Refused(
-        "stale", f"Turn {answer.to} is not waiting for an answer. Use `show` to see where the Session stands."
-    )
-
-
-def admit(pending: Pending | None, answer: Answer) -> None:
-    """Raise `Refused` unless this answers `pending`."""
-    answer.check()
-    if pending is None or answer.to != pending.turn_id:
-        raise stale(answer)
-    if answer.kind not in ACCEPTS[pending.kind]:
-        raise Refused("wrong_kind", f"`{answer.kind}` does not answer this {pending.kind}. {pending.advice}")

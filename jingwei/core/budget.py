@@ -17,7 +17,11 @@ RESOURCES = (
     "output_tokens",
     "tool_output_bytes",
     "active_seconds",
+    "cost",
 )
+
+UNCAPPED_COST = 1e9
+"""The default limit on cost. Prices have no fixed currency, so by default only tokens bound it."""
 
 Limits = Mapping[str, float]
 """Amounts by resource. A resource that is left out is not restricted by these limits."""
@@ -36,6 +40,8 @@ class Budget(Frozen):
     output_tokens: _Count = 1_000_000
     tool_output_bytes: _Count = 16 * MIB
     active_seconds: Annotated[float, Field(ge=0, le=365 * 86400, strict=True)] = 600
+    cost: Annotated[float, Field(ge=0, le=UNCAPPED_COST, strict=True)] = UNCAPPED_COST
+    """In the currency of the model's prices."""
     mode: Literal["soft", "hard"] = "soft"
     """Hard mode runs no inference whose token count is only an estimate."""
 
@@ -63,6 +69,11 @@ class Usage(Frozen):
     output_tokens: int = 0
     tool_output_bytes: int = 0
     active_seconds: float = 0
+    cost: float = 0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that servers reported as read from their cache."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that servers reported as reasoning."""
     unknown_usage: int = 0
     """Model requests that reported no usage, and were charged their whole reservation."""
 
@@ -79,9 +90,8 @@ class Usage(Frozen):
         theirs = vars(other)
         return Usage(**{name: amount - theirs[name] for name, amount in vars(self).items()})
 
-    def at_least(self, other: "Usage") -> "Usage":
-        theirs = vars(other)
-        return Usage(**{name: max(amount, theirs[name]) for name, amount in vars(self).items()})
+    def at_time(self, active_seconds: float) -> "Usage":
+        return self.model_copy(update={"active_seconds": active_seconds})
 
     def capped(self, limits: Limits, *, above: "Usage | None" = None) -> "Usage":
         """This ceiling, lowered to allow no more than `limits` on top of `above`."""
@@ -90,12 +100,6 @@ class Usage(Frozen):
         other = Usage.of(limits) + (above or NOTHING)
         return self.model_copy(update={name: min(vars(self)[name], vars(other)[name]) for name in limits})
 
-    def lacks(self, need: "Usage") -> str | None:
-        """The first resource of which this allowance cannot cover `need`. All work needs some time."""
-        have, wanted = vars(self), vars(need)
-        short = next((name for name in RESOURCES if have[name] < wanted[name]), None)
-        return short or ("active_seconds" if self.active_seconds <= 0 else None)
-
 
 NOTHING = Usage()
 MODEL_CALL = Usage(steps=1, model_requests=1)
@@ -103,10 +107,10 @@ TOOL_CALL = Usage(tool_calls=1)
 CORRECTION = Usage(corrections=1)
 
 
-def settle(reserved: Usage, input_tokens: int | None, output_tokens: int | None) -> Usage:
-    """The tokens to charge for a model call: what was reported, or the reservation where nothing was."""
-    return Usage(
-        input_tokens=reserved.input_tokens if input_tokens is None else input_tokens,
-        output_tokens=reserved.output_tokens if output_tokens is None else output_tokens,
-        unknown_usage=int(input_tokens is None or output_tokens is None),
-    )
+def shortfall(ceiling: Usage, spent: Usage, active_seconds: float, need: Usage = NOTHING) -> str | None:
+    """The first resource of which too little is left for `need`. All work needs some time."""
+    allowed, used, wanted = vars(ceiling), vars(spent), vars(need)
+    for name in RESOURCES:
+        if used[name] + wanted[name] > allowed[name]:
+            return name
+    return "active_seconds" if active_seconds >= ceiling.active_seconds else None

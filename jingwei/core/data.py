@@ -51,3 +51,7 @@ def explain(error: ValidationError) -> str:
         for fault in error.errors(include_input=False)[:3]
     ]
     return well_formed("; ".join(faults).replace("Value error, ", ""))
+
+
+def describe_error(error: BaseException) -> str:
+    return clip(well_formed(f"{type(error).__name__}: {error}".removesuffix(": ")), 500)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from uuid import uuid4
 
 from jingwei.core.data import Json, digest, dumps, well_formed
 from jingwei.core.errors import Refused
@@ -13,6 +14,10 @@ ANSWER = "answer"
 
 AGENT_NAME = re.compile(r"[\w-]{1,64}")
 TURN_ID = r"^[0-9a-f]{16}\.[1-9][0-9]{0,8}$"
+
+
+def new_id() -> str:
+    return uuid4().hex[:12]
 
 
 def task_id(*origin: str) -> str:

@@ -6,7 +6,7 @@ LONGEST_CYCLE = 4
 
 
 @dataclass
-class Progress:
+class ProgressCheck:
     """The last few observations, and for each cycle length how long the pattern has held."""
 
     digests: list[str] = field(default_factory=list)

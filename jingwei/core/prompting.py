@@ -2,12 +2,11 @@
 
 from pydantic import Field, ValidationError
 
-from jingwei.core.actions import TEXT_LIMIT, ActionProtocol, Exchange, Final, Mistake, Said
+from jingwei.core.actions import ActionProtocol, Mistake
 from jingwei.core.data import Frozen, JsonObject, dumps
-from jingwei.core.generation import Constraint, JsonSchema, Message, Request, Response, Text
-from jingwei.core.protocol import with_remark, wording
-from jingwei.core.schema import compile_schema
-from jingwei.core.strict_json import loads
+from jingwei.core.generation import Constraint, JsonSchema, Message, Request, Text
+from jingwei.core.protocol import accounts, wording
+from jingwei.core.protocol.messages import with_remark
 
 
 class Prefix(Frozen):
@@ -18,26 +17,33 @@ class Prefix(Frozen):
     constraint: Constraint = Field(repr=False)
     max_tokens: int
     reminder: str = ""
+    logprobs: bool = False
 
     def request(
         self,
         conversation: tuple[Message, ...],
-        last: Said | Exchange | None,
-        prompt: str | None,
-        hint: Mistake | None,
+        *,
+        after_request: bool,
+        prompt: str | None = None,
+        hint: Mistake | None = None,
     ) -> Request:
-        """`last` is what the conversation ends with."""
+        """`after_request` says that the model has not yet acted on the user's latest request."""
         messages = (self.system, *conversation) if self.system else conversation
-        if self.reminder and isinstance(last, Said) and last.role == "request":
+        if self.reminder and after_request:
             messages = with_remark(messages, self.reminder)
         if prompt is not None:
-            advice = f"\n\nYour last answer was not usable ({hint.detail}). Answer again." if hint else ""
-            messages = (*messages, Message(role="user", content=prompt + advice))
+            if messages and messages[-1].role == "tool":
+                messages = (*messages, Message(role="assistant", content=accounts.NOTED))
+            messages = with_remark(messages, own_prompt(prompt, hint))
         elif hint:
             messages = with_remark(messages, wording.hint(self.protocol, hint))
-        return Request.model_construct(
-            messages=messages, constraint=self.constraint, max_tokens=self.max_tokens
+        return Request(
+            messages=messages, constraint=self.constraint, max_tokens=self.max_tokens, logprobs=self.logprobs
         )
+
+
+def own_prompt(prompt: str, hint: Mistake | None) -> str:
+    return f"{prompt}\n\nYour last answer was not usable ({hint.detail}). Answer again." if hint else prompt
 
 
 def own_prefix(
@@ -57,20 +63,3 @@ def own_prefix(
 def bad_output(error: ValidationError) -> Mistake:
     """A validator's own message may quote the value, so only its type is passed on."""
     return Mistake(category="bad_output", detail=error.errors()[0]["type"].replace("_", " "))
-
-
-def read_own(output: JsonObject | None, response: Response) -> Final | Mistake:
-    text = response.text or ""
-    if not text.strip():
-        return Mistake(category="empty_text", detail="it was empty")
-    if len(text.encode()) > TEXT_LIMIT:
-        return Mistake(category="bad_format", detail="it was too long")
-    if output is None:
-        return Final(text=text)
-    try:
-        value = loads(text)
-    except ValueError:
-        return Mistake(category="bad_format", detail="it was not JSON")
-    if problem := compile_schema(output).problem(value):
-        return Mistake(category="bad_output", detail=problem)
-    return Final(text=dumps(value), output=value)

@@ -1,44 +1,76 @@
-"""The reference agent: build the context, ask for one action, take it."""
+"""The reference agent: build the context, ask the model what to do, do it."""
 
-from jingwei.core.actions import AskUser, CallTool, Final, HiddenTool, Mistake
-from jingwei.core.progress import Progress
+from dataclasses import dataclass, field
+
+from jingwei.core.actions import AskUser, CallTool, CallTools, Final, HiddenTool, Mistake
+from jingwei.core.data import Json
+from jingwei.core.progress import ProgressCheck
+from jingwei.core.report import Ending
 from jingwei.core.turn import Turn
 
 
-async def reference_agent(turn: Turn) -> Final:
-    plan = turn.plan
-    # An approval, a review or a grant brings the counters back, so a wait never buys more steps.
-    steps, corrections, hinted, observed = turn.state or (0, 0, None, {})
-    hint = hinted and Mistake(**hinted)
-    progress = Progress(**observed)
+@dataclass
+class LoopState:
+    """An approval, a review or a grant brings this back, so a wait never buys more steps."""
 
-    while steps < plan.max_steps:
-        turn.save([steps, corrections, hint and hint.model_dump(), vars(progress)])
-        decision = await turn.decide(hint)
-        steps, hint = steps + 1, None
+    steps: int = 0
+    corrections: int = 0
+    hint: Mistake | None = None
+    progress: ProgressCheck = field(default_factory=ProgressCheck)
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "LoopState":
+        if saved is None:
+            return cls()
+        steps, corrections, hint, progress = saved
+        return cls(steps, corrections, Mistake(**hint) if hint else None, ProgressCheck(**progress))
+
+    def to_json(self) -> Json:
+        return [self.steps, self.corrections, self.hint and self.hint.model_dump(), vars(self.progress)]
+
+
+async def reference_agent(turn: Turn) -> Ending:
+    plan, state = turn.plan, LoopState.from_json(turn.state)
+    while True:
+        turn.save(state.to_json())
+        if state.steps >= plan.max_steps:
+            if not turn._run.is_forgiven("step_limit"):
+                message = f"No answer came within {plan.max_steps} steps."
+                turn.stop("step_limit", f"{message} `resume` allows as many again; or raise max_steps.")
+            state = LoopState(progress=state.progress)
+            continue
+
+        decision = await turn.decide(state.hint)
+        state.steps, state.hint = state.steps + 1, None
+        if isinstance(decision, Final):
+            verdict = await turn._check_answer(decision)
+            if isinstance(verdict, Ending):
+                return verdict
+            decision = verdict
+
         match decision:
-            case Final():
-                return decision
             case AskUser(question=question):
                 turn.ask(question)
-            case HiddenTool():
-                turn.stop("denied", "The model called a tool that it was not shown. Nothing was run.")
-            case Mistake() if steps < plan.max_steps:
-                corrections, hint = corrections + 1, decision
-                turn.correct(decision, corrections)
-            case CallTool(name=name):
-                observation = await turn.take(decision)
-                limit = plan.tools[name].repeat_limit or plan.repeat_limit
-                if repeats := progress.observe(observation, limit):
-                    turn.stop(
-                        "no_progress",
-                        f"The same calls gave the same results {repeats} times. "
-                        f"If {name!r} polls, give it a higher repeat_limit.",
-                        repeats=repeats,
-                    )
-                if plan.checkpoint_each_step:
-                    turn.checkpoint()
+            case HiddenTool(name=name):
+                turn.stop("denied", f"The model called {name!r}, which it was not shown. Nothing was run.")
+            case Mistake() if state.steps < plan.max_steps:
+                state.corrections = turn.correct(decision, state.corrections + 1)
+                state.hint = decision
+            case CallTool() | CallTools():
+                await _take(turn, decision, state.progress)
 
-    turn.stop(
-        "step_limit", f"No answer came within {plan.max_steps} steps. Raise max_steps, or ask for less."
-    )
+
+async def _take(turn: Turn, decision: CallTool | CallTools, progress: ProgressCheck) -> None:
+    plan = turn.plan
+    observation = await turn.take(decision)
+    names = [call.name for call in decision.calls] if isinstance(decision, CallTools) else [decision.name]
+    own_limits = [tool.repeat_limit for name in names if (tool := plan.tools.get(name)) and tool.repeat_limit]
+    if repeats := progress.observe(observation, max(own_limits, default=plan.repeat_limit)):
+        turn.stop(
+            "no_progress",
+            f"The same calls gave the same results {repeats} times. "
+            f"If {names[0]!r} polls, give it a higher repeat_limit.",
+            repeats=repeats,
+        )
+    if plan.checkpoint_each_step:
+        turn.checkpoint()

@@ -1,13 +1,20 @@
 """What the core needs from whatever runs it: Temporal, or one process in a test."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from jingwei.core.report import stopped
 from jingwei.core.work import OutcomeT, Work
 
 SLACK = 60
 """Seconds that a piece of work gets on top of its own deadline, to wait for the journal."""
+
+_TRIES = 3
+
+AgentFunction = Callable[[Any], Awaitable[Any]]
+"""A custom agent: an async function of a `Turn`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +23,7 @@ class Placement:
     """Shown in the Web UI, so it holds no text from a user or a model."""
     timeout: float = 0
     local: bool = True
-    """Safe to repeat, so it may run inside the workflow task."""
+    """It may run inside the workflow task, with no trip through Temporal's server."""
     pool: str | None = None
     cancellable: bool = False
 
@@ -29,7 +36,12 @@ class Lost(Exception):
         self.unstarted = unstarted
 
 
-class Runtime(Protocol):
+class Performer(Protocol):
+    async def perform(self, work: Work[OutcomeT], placement: Placement) -> OutcomeT:
+        """Make one attempt, or raise `Lost`."""
+
+
+class Runtime(Performer, Protocol):
     @property
     def cancelled(self) -> bool: ...
 
@@ -42,5 +54,16 @@ class Runtime(Protocol):
     async def wait(self, seconds: float, until: asyncio.Future[Any] | None = None) -> None:
         """Return after `seconds`, on a cancel, or when `until` is done, whichever is first."""
 
-    async def perform(self, work: Work[OutcomeT], placement: Placement) -> OutcomeT:
-        """Make one attempt, or raise `Lost`."""
+    def function_of(self, agent: str) -> AgentFunction | None:
+        """A custom agent's function, as this worker has it."""
+
+
+async def perform_with_retries(performer: Performer, work: Work[OutcomeT], placement: Placement) -> OutcomeT:
+    """For work that costs the Task nothing, and is safe to repeat."""
+    for _ in range(_TRIES):
+        try:
+            return await performer.perform(work, placement)
+        except Lost as lost:
+            cause = str(lost)
+    halt = stopped("record_failed", f"`{work.name}` was lost {_TRIES} times ({cause}). Check the workers.")
+    return work.outcome(halt=halt)  # type: ignore[return-value]

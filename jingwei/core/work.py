@@ -1,75 +1,22 @@
-"""What a Turn asks of the world, and what it gets back.
+"""What a Turn asks of the world, and what it gets back. Each kind of work is an activity.
 
-All of this crosses into workflow history, so it is bounded and holds references, never the
-conversation. Fields at their default are left out there: changing a default changes old histories.
+All of this can cross into workflow history, so it is bounded and holds references, never the conversation.
+Fields at their default are left out there, so a default must keep its meaning.
 """
 
 from typing import ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
-from jingwei.core.actions import AskUser, CallTool, CallTools, Final, HiddenTool, Mistake
+from jingwei.core.actions import Decision, Final, Mistake
 from jingwei.core.answers import Answer, Start
-from jingwei.core.budget import NOTHING, Usage
+from jingwei.core.budget import NOTHING, Budget, Usage
 from jingwei.core.data import Frozen, Json, JsonObject
-from jingwei.core.report import Ending, TurnReport
+from jingwei.core.plans import Effect, Frame, Plan, Reminders
+from jingwei.core.records import AgentEvent, AnswerRefused, CorrectionReport, RunReport, StepReport
+from jingwei.core.report import Ending, Pending, StopReason, TurnReport
 
-Effect = Literal["read_only", "idempotent", "write"]
-
-
-class ToolPlan(Frozen):
-    effect: Effect = "write"
-    pool: str | None = None
-    timeout: float = 60
-    retries: int = 2
-    repeat_limit: int | None = None
-    reconciles: bool = False
-    agent: str | None = None
-    """Set when the tool is a sub-agent."""
-
-
-class Plan(Frozen):
-    """An agent's limits as recorded data, so that editing the agent cannot break a replay."""
-
-    max_steps: int
-    max_corrections: int
-    repeat_limit: int
-    model_timeout: float
-    model_retries: int
-    model_pool: str | None = None
-    checkpoint_each_step: bool = False
-    checks_completion: bool = False
-    wait_timeout: float | None = None
-    function: str | None = None
-    """The name under which a custom agent's function is registered."""
-    typed: bool = False
-    """That function's answer is typed output, even when it is a string."""
-    budget: dict[str, float] = {}
-    """What it may spend as a sub-agent."""
-    tools: dict[str, ToolPlan] = {}
-
-
-class Frame(Frozen):
-    """Where an agent is entered again after a wait."""
-
-    state: Json = Field(default=None, repr=False)
-    cursor: int = 0
-    """How many operations came before the saved state."""
-    trail: str = ""
-    """A short digest of each operation since then."""
-    message: str = Field(default="", repr=False)
-    reply: str | None = Field(default=None, repr=False)
-    baseline: Usage = NOTHING
-    """What the Task had spent when this sub-agent began, less what it had been granted."""
-
-
-class Note(Frozen):
-    """A report that rides in the next piece of work, and is written ahead of it."""
-
-    key: str
-    kind: Literal["step_v1", "correction_v1", "run_v1", "event", "answer_refused"]
-    body: JsonObject = Field(repr=False)
-    charge: Usage | None = None
+DEFAULT_CEILING = Usage.of(Budget())
 
 
 class Address(Frozen):
@@ -83,11 +30,19 @@ class Address(Frozen):
     """The call that a sub-agent answers. It has a conversation of its own."""
 
 
+class Note(Frozen):
+    """A report that rides in the next piece of work, and is written ahead of it."""
+
+    key: str
+    body: StepReport | CorrectionReport | RunReport | AgentEvent | AnswerRefused = Field(repr=False)
+
+
 class Outcome(Frozen):
-    charge: Usage = NOTHING
     halt: Ending | None = None
-    earlier: bool = False
-    """An earlier Turn recorded this, and paid for it."""
+    seen: int = 0
+    """The journal's last record when the work was done."""
+    spent: Usage = NOTHING
+    """What the Task had been charged by then."""
 
 
 OutcomeT = TypeVar("OutcomeT", bound=Outcome, covariant=True)
@@ -97,62 +52,46 @@ class Work(Frozen, Generic[OutcomeT]):
     name: ClassVar[str]
     outcome: ClassVar[type[Outcome]] = Outcome
     at: Address
+    seen: int = 0
+    """The last record that the Turn knows of. A worker that remembers less must look again."""
     notes: tuple[Note, ...] = ()
 
 
-class Inferred(Outcome):
-    decision: CallTool | CallTools | Final | AskUser | Mistake | HiddenTool | None = None
-    state: str = ""
-    """A digest of the host's state version from before the inference."""
-    echo: bool = False
-    """The response has provider fields that must be sent back."""
-    retry_after: float | None = None
-    """Set when the failure in `halt` is transient."""
+class ChargedWork(Work[OutcomeT]):
+    """An attempt that the journal refuses if it would take the Task past its ceiling."""
 
-
-class Infer(Work[Inferred]):
-    name = "infer"
-    outcome = Inferred
     key: str
     attempt: int = 1
-    allowance: Usage
-    hint: Mistake | None = None
-    prompt: str | None = Field(default=None, repr=False)
-    """A custom agent's own prompt. Without one, the model is asked for the next action."""
-    output: JsonObject | None = None
-    history: bool = True
+    ceiling: Usage = DEFAULT_CEILING
+    active_seconds: float = 0
+
+
+# Opening and closing
 
 
 class Opened(Outcome):
     journal: str = ""
     plans: dict[str, Plan] = {}
-    spent: Usage = NOTHING
-    ceiling: Usage = NOTHING
+    """The Turn's own agent comes first."""
+    ceiling: Usage = DEFAULT_CEILING
     granted: Usage = NOTHING
+    earlier_seconds: float = 0
+    """The active time of the Task's earlier Turns."""
     frames: dict[str, Frame] = {}
+    after: StopReason | None = None
+    verdict: Ending | None = None
+    reminders: Reminders | None = None
     indexed: bool = False
     """The namespace has our search attributes."""
-    verdict: Ending | None = None
-    """The answer itself ends the Turn: a denial, an expiry or a cancel."""
+    indexes_waits: bool = False
+    """It also has those for the kind of wait and its tool."""
     refusal: tuple[str, str] | None = None
+    """The reason and the message, if no Turn was opened."""
+    opened_otherwise: tuple[str, str] | None = None
+    """The same, if the Turn is open and is to be run, but not by the answer that was given."""
     since: float | None = None
     """When an earlier attempt or run opened this Turn. Its active time counts from then."""
-    adopted: bool = False
-    """Another answer had opened this Turn in the journal, and that is the one to run."""
     closed: TurnReport | None = None
-    first: Inferred | None = None
-    """The outcome of the Turn's first inference, if that rode along."""
-
-
-class Ride(Frozen):
-    """Leave to make a new Task's first inference in the activity that opens it."""
-
-    seconds: ClassVar[float] = 600
-    """The longest that it may take."""
-    waited: float
-    """Active seconds that the Turn has spent so far."""
-    indexed: bool
-    """The run has set its search attributes. If it has them still to set, they must not wait."""
 
 
 class Open(Work[Opened]):
@@ -161,7 +100,90 @@ class Open(Work[Opened]):
     cause: Start | Answer
     run_id: str = ""
     started: float = 0
-    ride: Ride | None = None
+    now: float = 0
+    """By the clock that set the wait's expiry."""
+    parked_after: str | None = None
+    """A Turn that Temporal knows to have closed."""
+
+
+class Closed(Outcome):
+    notices: tuple[str, ...] = ()
+    active_seconds: float = 0
+    instead: TurnReport | None = None
+    """The Turn's report, if the journal holds another ending than the one that was asked for."""
+
+
+class Close(Work[Closed]):
+    name = "close"
+    outcome = Closed
+    ending: Ending
+    active_seconds: float
+    frames: dict[str, Frame] = {}
+    asking: str = ""
+
+
+class WriteNotes(Work[Outcome]):
+    name = "record"
+
+
+class Tell(Work[Outcome]):
+    """Let the host's hook tell someone of a wait."""
+
+    name = "tell"
+    pending: Pending
+    reminder: int
+
+
+# Deciding
+
+
+class Inferred(Outcome):
+    attempt: int = 1
+    """The journal passes over attempts that failed in earlier Turns."""
+    decision: Decision | None = None
+    state: str = ""
+    corrected: bool = False
+    """This decision is being retraced, and its correction has been paid for."""
+    retry_after: float | None = None
+    may_fall_back: bool = False
+    tokens: Usage = Field(default=NOTHING, exclude=True)
+    """What this run of the work was charged, for the worker's own telemetry."""
+    summarise_before: int | None = None
+    """Nothing was sent: what comes before this record no longer fits, and must be summarised first."""
+
+    @field_serializer("decision", when_used="unless-none")
+    def _keep_the_tag(self, decision: Decision) -> JsonObject:
+        """It is a default, so history would leave it out."""
+        return {"action": decision.action, **decision.model_dump(exclude_defaults=True)}
+
+
+class Infer(ChargedWork[Inferred]):
+    name = "infer"
+    outcome = Inferred
+    fallback: int = 0
+    """Which model of the chain to ask, counted from 0."""
+    hint: Mistake | None = None
+    prompt: str | None = Field(default=None, repr=False)
+    """A custom agent's own prompt. Without one, the model is asked for the next action."""
+    output: JsonObject | None = None
+    history: bool = True
+    summarise_before: int | None = None
+
+
+class Checked(Outcome):
+    evidence: str | None = Field(default=None, repr=False)
+    try_again: str | None = Field(default=None, repr=False)
+
+
+class Check(Work[Checked]):
+    name = "check"
+    outcome = Checked
+    key: str
+    claim: Final
+    request_key: str | None = None
+
+
+# Calling
 
 
 class ToolResult(Frozen):
@@ -180,30 +202,39 @@ class Held(Frozen):
     arguments: JsonObject = Field(repr=False)
     call_key: str
     attempt: int
+    repeat: bool = False
+    confidence: float | None = None
+    schema_digest: str | None = None
 
 
 class Used(Outcome):
     state: Literal["done", "again", "unknown", "approval", "review", "delegated"] = "done"
-    """`again`: this attempt is over, and another is safe. `review`: another call's outcome is unknown."""
+    """`again`: this attempt is void. `review`: it is another call whose outcome is unknown."""
+    attempt: int = 1
     digest: str = ""
+    """Of all that the call showed, to notice a lack of progress."""
+    preview: str = Field(default="", repr=False)
+    """The start of the result, for Temporal's Web UI."""
     result: ToolResult | None = None
+    error: str | None = Field(default=None, repr=False)
+    """Why a call that is done gave no result, if the agent is to go on."""
     held: Held | None = None
+    back_off: bool = False
+    sub_agent: Frame | None = None
 
 
-class UseTool(Work[Used]):
+class UseTool(ChargedWork[Used]):
     name = "tool"
     outcome = Used
-    key: str
-    attempt: int = 1
     tool: str
     arguments: JsonObject = Field(repr=False)
     effect: Effect = "write"
-    lacks: str | None = None
-    """The resource that forbids a new attempt. One that was recorded is still returned."""
-    active_seconds: float = 0
-    wants_result: bool = False
-    echo: str | None = None
-    """The key of the response whose provider fields go with this call."""
+    by_model: bool = True
+    """False for a custom agent's own call, which gets the result and may repeat a write."""
+    confidence: float | None = None
+    last_try: bool = False
+    heard_at: float | None = None
+    """When the run last heard from Temporal, by this process's monotonic clock. For local activities only."""
 
 
 class Recover(UseTool):
@@ -217,42 +248,12 @@ class Reconcile(UseTool):
 
 
 class Supply(UseTool):
-    """Record a sub-agent's answer as the result of the call to it."""
+    """Record what a sub-agent came to, as the outcome of the call to it."""
 
     name = "supply"
-    answer: Final
+    ending: Ending
 
 
 class FindPool(Work[Outcome]):
     name = "find_pool"
     pool: str
-
-
-class Checked(Outcome):
-    evidence: str | None = Field(default=None, repr=False)
-
-
-class Check(Work[Checked]):
-    name = "check"
-    outcome = Checked
-    key: str
-    claim: Final
-    request_key: str | None = None
-
-
-class Record(Work[Outcome]):
-    name = "record"
-
-
-class Closed(Outcome):
-    report: TurnReport | None = None
-
-
-class Close(Work[Closed]):
-    name = "close"
-    outcome = Closed
-    ending: Ending
-    spent: Usage
-    frames: dict[str, Frame] = {}
-    asking: str = ""
-    """The scope of the agent that asks the question."""

@@ -8,12 +8,15 @@ from typing import Any, Generic, Unpack
 from pydantic import PydanticUserError, TypeAdapter
 
 from jingwei.core.budget import Budget
-from jingwei.core.data import JsonObject
+from jingwei.core.data import KIB, MIB, JsonObject
 from jingwei.core.errors import ConfigError
 from jingwei.core.names import AGENT_NAME
+from jingwei.core.protocol import RESERVED
 from jingwei.core.report import OutputT
 from jingwei.core.schema import compile_schema
 from jingwei.core.turn import Turn
+from jingwei.host.hints import accept_typed_dicts
+from jingwei.host.hooks import StepContext, Waiting
 from jingwei.host.tools import Terms, Tool, Toolset, is_duration
 from jingwei.models.model import Model
 
@@ -25,6 +28,7 @@ _MESSAGE = {
 }
 _RANGES = {
     "max_steps": (1, 1024),
+    "max_calls": (1, 32),
     "max_corrections": (0, 1024),
     "repeat_limit": (2, 1024),
     "max_depth": (0, 8),
@@ -38,19 +42,25 @@ class Agent(Generic[OutputT]):
     name: str
     _: KW_ONLY
     model: Model
-    instructions: str = ""
+    instructions: str | Callable[[StepContext], str | Awaitable[str]] = ""
     description: str = ""
     tools: Sequence["Tool | Toolset | Agent[Any]"] = ()
     output: type[OutputT] | JsonObject | None = None
     function: Callable[[Turn], Awaitable[Any]] | None = None
     max_steps: int = 8
+    max_calls: int = 1
     max_corrections: int = 2
     repeat_limit: int = 3
     max_depth: int = 3
+    can_ask: bool = True
+    summarise: bool = False
     checkpoint_each_step: bool = False
     budget: Budget = field(default_factory=Budget)
     turn_budget: Budget | None = None
     wait_timeout: float | None = None
+    on_wait: Callable[[Waiting], Any] | None = None
+    remind_every: float | None = None
+    result_limit: int | None = None
     reference_ttl: float | None = 600
     completion_check: Callable[..., Any] | None = None
     state_version: Callable[..., Any] | None = None
@@ -60,21 +70,30 @@ class Agent(Generic[OutputT]):
         named = isinstance(self.name, str) and AGENT_NAME.fullmatch(self.name)
         self._require(named, "the name must be 1 to 64 letters, digits, '_' or '-'")
         self._require(isinstance(self.model, Model), 'model must be a Model, such as Model.ollama("name")')
-        self._require(isinstance(self.instructions, str), "instructions must be text")
+        is_instructions = isinstance(self.instructions, str) or callable(self.instructions)
+        self._require(is_instructions, "instructions must be text, or a function that gives it")
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
             self._require(type(value) is int and low <= value <= high, f"{name} must be from {low} to {high}")
-        for name in ("wait_timeout", "reference_ttl"):
+        for name in ("wait_timeout", "remind_every", "reference_ttl"):
             value = getattr(self, name)
             within = value is None or (is_duration(value) and value <= 3650 * 86400)
             self._require(within, f"{name} must be a number of seconds above 0, and at most ten years")
-        for name in ("completion_check", "state_version", "selector"):
+        for name in ("completion_check", "state_version", "selector", "on_wait"):
             self._require(
                 getattr(self, name) is None or callable(getattr(self, name)), f"{name} must be a function"
             )
+        for name in ("can_ask", "summarise"):
+            self._require(isinstance(getattr(self, name), bool), f"{name} must be True or False")
+        self._require(self.on_wait or self.remind_every is None, "remind_every needs an on_wait hook")
+        limit = self.result_limit
+        within = limit is None or (type(limit) is int and KIB <= limit <= 4 * MIB)
+        self._require(within, "result_limit must be a number of bytes from 1024 to 4 MiB")
         self._require(self.function is None or iscoroutinefunction(self.function), "function must be async")
         budgets = isinstance(self.budget, Budget) and isinstance(self.turn_budget, Budget | None)
         self._require(budgets, "a budget must be a Budget")
+        caps_cost = any(budget and "cost" in budget.stated() for budget in (self.budget, self.turn_budget))
+        self._require(self.model.prices or not caps_cost, "a budget for cost needs Model(prices=...)")
         self._require(isinstance(self.tools, list | tuple), "tools must be a list")
         self.tools = list(self.tools)
         for item in self.tools:
@@ -91,13 +110,14 @@ class Agent(Generic[OutputT]):
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
 
-    def as_tool(self, name: str | None = None, **terms: Unpack[Terms]) -> Tool:
-        """This agent as another's tool, with a name, an approval or guards of its own."""
-        return SubAgent(self, name or self.name, terms)
+    def as_tool(self, name: str | None = None, *, go_on: bool = False, **terms: Unpack[Terms]) -> Tool:
+        """This agent as another's tool, with a name, an approval or guards of its own.
+
+        With `go_on`, if this agent stops, its parent is told so and takes another step.
+        """
+        return SubAgent(self, name or self.name, go_on, terms)
 
     def check_names(self, tools: Sequence[str]) -> None:
-        from jingwei.core.protocol import RESERVED
-
         seen: set[str] = set()
         for name in tools:
             self._require(name not in seen, f"two tools are named {name!r}. Rename one")
@@ -109,6 +129,7 @@ class Agent(Generic[OutputT]):
             if isinstance(self.output, dict):
                 self.output_schema = self.output
             elif self.output not in (None, str):
+                accept_typed_dicts(self.output)
                 self.output_type = TypeAdapter(self.output)
                 self.output_schema = self.output_type.json_schema()
             if self.output_schema is not None:
@@ -132,7 +153,7 @@ class Builtin(Tool):
 
 
 class SubAgent(Builtin):
-    def __init__(self, agent: Agent[Any], name: str, terms: Terms) -> None:
+    def __init__(self, agent: Agent[Any], name: str, go_on: bool, terms: Terms) -> None:
         if agent.turn_budget:
             raise ConfigError(
                 f"Sub-agent {agent.name!r} has no Turns of its own. Limit it with budget, not turn_budget."
@@ -140,7 +161,7 @@ class SubAgent(Builtin):
         if terms.get("pool"):
             raise ConfigError(f"Sub-agent {agent.name!r} runs in its parent's Turn. Give its tools the pool.")
         super().__init__(name, agent.description or f"Ask the {agent.name} agent.", _MESSAGE, terms)
-        self.agent = agent
+        self.agent, self.go_on = agent, go_on
 
 
 read_result: Tool = Builtin(

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jingwei.core.report import Pending
+
 
 @dataclass(frozen=True)
 class StepContext:
-    """Given to a selector and to `state_version`, before each inference."""
+    """Given to a selector, `state_version` and a function for `instructions`, before each inference."""
 
     session_id: str
     task_id: str
@@ -15,6 +17,21 @@ class StepContext:
     agent: str
     message: str = field(repr=False)
     """The last thing that the user said."""
+    values: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Given to `on_wait`, as a Task begins to wait and at each reminder."""
+
+    key: str
+    """The same if the hook is run again for the same occasion. Use it to avoid telling twice."""
+    reminder: int
+    """0 as the wait begins, and then the number of the reminder."""
+    pending: Pending
+    request: str = field(repr=False)
+    """The message that opened the Task."""
+    labels: Mapping[str, str]
     values: Mapping[str, Any] = field(repr=False)
 
 
@@ -43,6 +60,8 @@ class Rejected:
     """From a completion check: the work is not done. The Turn stops, and gives no reply."""
 
     reason: str
+    retry: bool = False
+    """Instead, the model hears the reason and tries again. That is charged as a correction."""
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ class MCPServer:
             hints.get("idempotentHint"),
         )
         if harmless and "repeatable" not in self._terms:
-            made.repeatable = True  # type: ignore[attr-defined, unused-ignore]
+            made.repeatable = True
         return made
 
     def _tool(

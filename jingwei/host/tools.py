@@ -20,12 +20,13 @@ from typing import (
     runtime_checkable,
 )
 
-from jingwei.core.data import MIB, JsonObject
+from jingwei.core.data import MIB, JsonObject, digest
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import ToolDefinition
+from jingwei.core.plans import Effect
 from jingwei.core.schema import compile_schema
-from jingwei.core.work import Effect
 from jingwei.host.calling import Uncancellable, innermost, is_async
+from jingwei.host.hook_arguments import hook_arguments
 from jingwei.host.results import encode_result
 from jingwei.host.signatures import Signature, ToolContext, TypedSignature
 from jingwei.host.tool_body import run_body
@@ -37,6 +38,8 @@ R = TypeVar("R")
 
 Hook = Callable[..., Any]
 """Called as `hook(arguments, context)` or `hook(arguments)`, sync or async."""
+
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 _YEAR = 365 * 86400
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -55,6 +58,8 @@ class Terms(TypedDict, total=False):
     max_output: int
     retries: int
     repeat_limit: int | None
+    repeatable: bool
+    retry_on: ErrorTypes
 
 
 class Options(Terms, total=False):
@@ -81,6 +86,8 @@ class Tool:
         max_output: int = 4 * MIB,
         retries: int = 2,
         repeat_limit: int | None = None,
+        repeatable: bool = False,
+        retry_on: ErrorTypes = (),
     ) -> None:
         self.name = name
         self.description = description
@@ -95,8 +102,12 @@ class Tool:
         self.max_output = max_output
         self.retries = retries
         self.repeat_limit = repeat_limit
+        self.repeatable = repeatable
+        self.retry_on: tuple[type[BaseException], ...] = _several(retry_on)
         self._check_options()
         self.parameters = self._checked_schema(parameters)
+        self.schema = compile_schema(self.parameters)
+        self.schema_digest = digest(self.parameters)[:8]
         self.definition = ToolDefinition(name=name, description=description, parameters=self.parameters)
         self.interruptible = is_async(run)
         """Whether cancelling the future from `start` stops the body."""
@@ -108,6 +119,9 @@ class Tool:
     def problem(self, arguments: JsonObject) -> str | None:
         """Why arguments that fit the schema still do not fit the function's types. It quotes no value."""
         return self._signature.problem(arguments)
+
+    def hook_arguments(self, arguments: JsonObject) -> JsonObject:
+        return hook_arguments(self._signature, self.parameters, arguments)
 
     def start(self, arguments: JsonObject, context: ToolContext) -> asyncio.Future[Any]:
         """Start the body. The future is done only once the body has exited.
@@ -143,11 +157,18 @@ class Tool:
                 self.repeat_limit is None or _within(self.repeat_limit, 2, 1024),
                 "a whole number from 2 to 1024",
             ),
+            "repeatable": (isinstance(self.repeatable, bool), "True or False"),
+            "retry_on": (all(map(_is_error_type, self.retry_on)), "an exception type, or a tuple of them"),
         }
         for option, (holds, rule) in rules.items():
             if not holds:
                 given = getattr(self, option)
                 raise ConfigError(f"Tool {self.name!r}: {option} must be {rule}; got {given!r}.")
+        if self.retry_on and self.effect == "write":
+            raise ConfigError(
+                f"Tool {self.name!r}: retry_on would run a write twice. If that is safe, declare its effect "
+                "as 'read_only' or 'idempotent'."
+            )
 
     def _checked_schema(self, parameters: JsonObject) -> JsonObject:
         if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
@@ -228,6 +249,10 @@ def is_duration(value: Any) -> bool:
 
 def _within(value: Any, low: float, high: float) -> bool:
     return type(value) is int and low <= value <= high
+
+
+def _is_error_type(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
 
 
 def _is_name(value: Any) -> bool:

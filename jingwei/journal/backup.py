@@ -13,8 +13,8 @@ from jingwei.core.errors import ConfigError, JournalError, Refused
 from jingwei.journal import files
 from jingwei.journal.connect import sqlite_file
 from jingwei.journal.journal import Journal
-from jingwei.journal.sql import Sql, read_meta, write_meta
-from jingwei.journal.upkeep import SESSION_TABLES
+from jingwei.journal.sql import Sql
+from jingwei.journal.tables import SESSION_TABLES, read_meta, write_meta
 
 
 async def backup(journal: Journal, target: str | Path) -> int:

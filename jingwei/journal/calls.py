@@ -1,204 +1,138 @@
-"""The life of a tool call. This is where a side effect is kept from running twice.
-
-Each attempt has one key, for which the tool's *claim* and the workflow's *fence* compete. The body
-starts only once its own claim is on disk. So, for any attempt:
-
-    a result             the call is over
-    no record            it has not begun; a fence makes sure that it never does
-    a fence              it never began, and another attempt is safe
-    a claim alone        it may have run. For a `write` tool that is an unknown outcome, and it
-                         stays one until a result arrives or someone states what happened
-"""
+"""Reading what has become of a tool call. `core.call_states` has the theory."""
 
 import json
-from collections.abc import Sequence
 
-from jingwei.core.actions import TEXT_LIMIT, Said
-from jingwei.core.budget import NOTHING, TOOL_CALL, Usage
-from jingwei.core.data import JsonObject, digest
-from jingwei.core.errors import Refused
-from jingwei.core.report import DIVERGED, Halt, exhausted, stopped
+from jingwei.core import keys
+from jingwei.core import records as kinds
+from jingwei.core.actions import TEXT_LIMIT
+from jingwei.core.call_states import Attempt
+from jingwei.core.data import clip, digest
+from jingwei.core.plans import Frame
+from jingwei.core.protocol import accounts
+from jingwei.core.records import Record, is_a
+from jingwei.core.report import DIVERGED, Ending, Halt, stopped
 from jingwei.core.work import Held, ToolResult, Used, UseTool
-from jingwei.journal.log import Record, SessionLog
-from jingwei.journal.results import put_result, result_key, text_of
+from jingwei.journal.log import SessionLog
+from jingwei.journal.results import text_of
+
+_PREVIEW_IN_HISTORY = 80
 
 
-def claim_key(call: str, attempt: int) -> str:
-    return f"{call}/call/{attempt}"
-
-
-def charged(turn: str, *records: Record | None) -> Usage:
-    """What this Turn owes for these records. Earlier Turns have paid for their own."""
-    return sum((record.charge for record in records if record and record.turn == turn), NOTHING)
-
-
-def standing(log: SessionLog, work: UseTool, *, claim_charged: bool = False) -> Used | None:
-    """What is known of this attempt, or None if it has not begun."""
-    turn = work.at.turn
-    claim, result = log.get(claim_key(work.key, work.attempt)), log.get(result_key(work.key))
-    if claim is None and result is None:
-        return None
-    if claim and claim.body["digest"] != digest(work.tool, work.arguments):
-        raise Halt(DIVERGED)
-    charge = charged(turn, None if claim_charged else claim)
-    if claim and claim.body.get("delegated") and not claim_charged and (not result or result.turn == turn):
-        return Used(state="delegated", charge=charge)  # Going through it again puts its costs on the ledger.
-    if result and log.get(claim_key(work.key, work.attempt + 1)):
-        return Used(state="again", charge=charge, earlier=True)  # The later attempts have charges too.
-    if result:
-        return _finished(log, work, result, charge + charged(turn, result))
-    assert claim is not None
-    if claim.kind == "tool_fence" or claim.body["effect"] != "write":
-        return Used(state="again", charge=charge, earlier=claim.turn != turn)
-    if review := log.get(f"{work.key}/review/{work.attempt}"):
-        return Used(state="again", charge=charge, earlier=not review.body["by_hook"])
-    return Used(state="unknown", charge=charge, held=_held(work.key, work.attempt, claim))
-
-
-def fence(log: SessionLog, work: UseTool) -> Used:
-    body = {"digest": digest(work.tool, work.arguments), "tool": work.tool}
-    if log.holds(work.at.turn):
-        log.put(claim_key(work.key, work.attempt), "tool_fence", work.at.turn, body)
-    if known := standing(log, work):
-        return known
-    log.require(work.at.turn)
-    raise AssertionError("the fence was just written")
-
-
-def claim(log: SessionLog, work: UseTool, effect: str, needs_approval: bool, by: JsonObject) -> Used | None:
-    """Take the attempt for the caller and return None, or say why its body must not start."""
-    turn, call = work.at.turn, digest(work.tool, work.arguments)
-    log.require(turn)
-    body = {
-        "digest": call,
-        "tool": work.tool,
-        "arguments": work.arguments,
-        "effect": effect,
-        "echo": work.echo,
-        "active_seconds": work.active_seconds,
-        **by,
-    }
-    if effect == "write" and (waiting := _behind_unknown(log, work, body)):
-        return waiting
-    if needs_approval:
-        approval = log.get(f"{work.key}/approval")
-        if approval is None:
-            held = Held(tool=work.tool, arguments=work.arguments, call_key=work.key, attempt=work.attempt)
-            return Used(state="approval", held=held)
-        if approval.body["digest"] != call:
-            raise Halt(DIVERGED)
-    if work.lacks:
-        raise Halt(exhausted(work.lacks))
-    key = claim_key(work.key, work.attempt)
-    log.put(key, "tool_call", turn, body, scope=work.at.scope, charge=TOOL_CALL)
-    if effect == "write":
-        log.sql("INSERT INTO jingwei_open_calls VALUES (?, ?, ?)", log.session, work.key, work.attempt)
-    if by.get("delegated"):
-        said = Said(role="request", text=work.arguments["message"])
-        log.put(f"{work.key}/request", "said", turn, {"said": said}, scope=work.key)
-        return Used(state="delegated", charge=TOOL_CALL)
-    return None
-
-
-def finish(log: SessionLog, call: str, attempt: int, turn: str, text: str, is_json: bool) -> None:
-    """Record what the body returned. A result is always kept, even if it comes too late to be used."""
-    claimed = log.get(claim_key(call, attempt))
-    assert claimed is not None or not log.exists
-    if claimed is None:
-        return
-    first = put_result(log, call, claimed, turn, text, is_json)
-    if claimed.body["effect"] != "write":
-        return
-    _settled(log, call, attempt)
-    review, stored = log.get(f"{call}/review/{attempt}"), None if first else log.get(result_key(call))
-    if review is None and (first or (stored and _same(log, stored, text))):
-        return
-    agrees = review and review.body["executed"] and stored and _same(log, stored, text)
-    body = {"tool": claimed.body["tool"], "call_key": call, "attempt": attempt, "text": text}
-    log.put(f"{call}/late/{attempt}", "tool_late" if agrees else "tool_conflict", turn, body)
-
-
-def fail(log: SessionLog, work: UseTool, message: str, trace: str = "") -> None:
-    body = {"tool": work.tool, "message": message, "traceback": trace}
-    if log.get(f"{work.key}/review/{work.attempt}"):  # Too late to count, and not what the review said.
-        late = body | {"call_key": work.key, "attempt": work.attempt, "text": message}
-        log.put(f"{work.key}/late/{work.attempt}", "tool_conflict", work.at.turn, late)
-        return
-    log.put(result_key(work.key), "tool_failure", work.at.turn, body, scope=work.at.scope)
-    _settled(log, work.key, work.attempt)
-
-
-def review(
-    log: SessionLog,
-    held: Held,
-    turn: str,
-    result: tuple[str, bool] | None,
-    by: str | None,
-    *,
-    by_hook: bool = False,
-) -> None:
-    """State that a call took effect, with this result, or (None) that it did not."""
-    call, attempt = held.call_key, held.attempt
-    claimed, arrived = log.get(claim_key(call, attempt)), log.get(result_key(call))
-    assert claimed is not None
-    if arrived and result is None:
-        raise Refused(
-            "conflict", f"Tool {held.tool!r} has since reported its outcome, so it did run. Use `continue`."
-        )
-    body = {"tool": held.tool, "executed": result is not None, "by": by, "by_hook": by_hook}
-    log.put(f"{call}/review/{attempt}", "review", turn, body | {"result": result and result[0]})
-    if result is not None:
-        put_result(log, call, claimed, turn, *result)
-    _settled(log, call, attempt)
-
-
-def unknown_calls(log: SessionLog) -> Sequence[Held]:
-    """`write` calls that were claimed and have no outcome. At most one of them is still running."""
-    rows = log.sql("SELECT call, attempt FROM jingwei_open_calls WHERE session = ?", log.session)
-    claims = ((call, attempt, log.get(claim_key(call, attempt))) for call, attempt in rows)
-    return [_held(call, attempt, claimed) for call, attempt, claimed in claims if claimed]
-
-
-def _behind_unknown(log: SessionLog, work: UseTool, body: JsonObject) -> Used | None:
-    """No `write` runs while an earlier one's outcome is unknown."""
-    turn, twin_key = work.at.turn, f"{work.key}/twin"
-    for other in unknown_calls(log):
-        if digest(other.tool, other.arguments) == body["digest"]:
-            log.put(twin_key, "tool_held", turn, {"call_key": other.call_key})
-        return Used(state="review", held=other)
-    # This call repeats the one that held it up. If that one did run, its result serves for both.
-    twin = log.get(twin_key)
-    if twin and (result := log.get(result_key(twin.body["call_key"]))) and result.kind == "tool_result":
-        stand_in = Record(0, "", "", turn, work.at.scope, 0, NOTHING, body)
-        put_result(log, work.key, stand_in, turn, text_of(log, result), result.body["exchange"]["is_json"])
-        return standing(log, work)
-    return None
-
-
-def _finished(log: SessionLog, work: UseTool, result: Record, charge: Usage) -> Used:
-    if result.kind == "tool_failure":
-        return Used(charge=charge, halt=stopped("tool_failed", result.body["message"]))
-    exchange, given = result.body["exchange"], None
-    if (exchange["name"], exchange["arguments"]) != (work.tool, work.arguments):
-        raise Halt(DIVERGED)
-    if work.wants_result:
-        whole = exchange["size"] <= TEXT_LIMIT
-        text = text_of(log, result) if whole else exchange["view"]
-        value = json.loads(text) if whole and exchange["is_json"] else text
-        given = ToolResult(value=value, whole=whole, reference=exchange["reference"])
-    return Used(charge=charge, digest=result.body["digest"][:16], result=given)
-
-
-def _held(call: str, attempt: int, claimed: Record) -> Held:
-    return Held(
-        tool=claimed.body["tool"], arguments=claimed.body["arguments"], call_key=call, attempt=attempt
+def read_attempt(log: SessionLog, call: str, number: int) -> Attempt:
+    has_outcome, claim = log.has(keys.outcome(call)), log.get(keys.claim(call, number))
+    if not (is_a(claim, kinds.ToolCall) or is_a(claim, kinds.ToolFence)):
+        return Attempt(number, has_outcome)
+    body_exit = log.find(keys.body_exit(call, number), kinds.ToolExit)
+    review = log.find(keys.review(call, number), kinds.Review)
+    return Attempt(
+        number,
+        has_outcome,
+        claim.data,
+        body_exit.data if body_exit else None,
+        review.data if review else None,
     )
 
 
-def _same(log: SessionLog, result: Record, text: str) -> bool:
-    return result.kind == "tool_result" and text_of(log, result) == text
+def current_attempt(log: SessionLog, work: UseTool) -> Attempt:
+    """The attempt that `work` asks for, or a later one if an earlier Turn has left that void."""
+    number = work.attempt
+    while True:
+        attempt = read_attempt(log, work.key, number)
+        claim = log.get(keys.claim(work.key, number))
+        if attempt.claim and attempt.claim.digest != digest(work.tool, work.arguments):
+            raise Halt(DIVERGED)
+        is_earlier = claim is not None and claim.turn != work.at.turn
+        is_delegated = isinstance(attempt.claim, kinds.ToolCall) and attempt.claim.delegated
+        if is_delegated or not (is_earlier and attempt.state(holder_is_at_work=False) == "void"):
+            return attempt
+        number += 1
 
 
-def _settled(log: SessionLog, call: str, attempt: int) -> None:
-    statement = "DELETE FROM jingwei_open_calls WHERE session = ? AND call = ? AND attempt = ?"
-    log.sql(statement, log.session, call, attempt)
+def outcome_of(log: SessionLog, work: UseTool) -> Used | None:
+    """What the loop is to make of the attempt, taking its holder to be gone. None if it has not begun."""
+    attempt = current_attempt(log, work)
+    if denial := log.find(keys.denial(work.key), kinds.Approval):
+        if not denial.data.go_on:
+            return Used(halt=denied(work.tool))
+        return _without_result(work, accounts.denial(denial.data.remark))
+    claim = attempt.claim
+    match attempt.state(holder_is_at_work=False):
+        case "not_begun":
+            return None
+        case "ended":
+            outcome = log.get(keys.outcome(work.key))
+            assert outcome is not None
+            return _ended(log, work, outcome)
+        case _ if isinstance(claim, kinds.ToolCall) and claim.delegated:
+            frame = Frame(message=claim.arguments["message"], baseline=claim.baseline or log.tally.spent)
+            return Used(state="delegated", attempt=attempt.number, sub_agent=frame)
+        case "void":
+            back_off = attempt.exit is not None and attempt.exit.back_off
+            return Used(state="again", attempt=attempt.number, back_off=back_off)
+        case _:
+            return Used(
+                state="unknown",
+                attempt=attempt.number,
+                held=held_by(log, keys.claim(work.key, attempt.number)),
+            )
+
+
+def unknown_call(log: SessionLog) -> Held | None:
+    """The write that was claimed and has no outcome. It may still be running."""
+    return held_by(log, log.head.open_claim) if log.head.open_claim else None
+
+
+def held_by(log: SessionLog, claim_key: str) -> Held:
+    claim, place = log.read(claim_key, kinds.ToolCall).data, keys.place_of(claim_key)
+    return Held(
+        tool=claim.tool, arguments=claim.arguments, call_key=place.operation, attempt=place.attempt or 1
+    )
+
+
+def approvals_of(log: SessionLog, call: str) -> list[kinds.Approval]:
+    found: list[kinds.Approval] = []
+    while approval := log.find(keys.approval(call, len(found) + 1), kinds.Approval):
+        found.append(approval.data)
+    return found
+
+
+def may_have_taken_effect(log: SessionLog, claim_key: str) -> bool:
+    place = keys.place_of(claim_key)
+    outcome = log.get(keys.outcome(place.operation))
+    if is_a(outcome, kinds.ToolFailure):
+        return outcome.data.cause != "tool_error"
+    if outcome is not None:
+        return is_a(outcome, kinds.ToolResult)
+    return read_attempt(log, place.operation, place.attempt or 1).state(holder_is_at_work=False) != "void"
+
+
+def denied(tool: str | None) -> Ending:
+    return stopped("denied", f"The call to {tool!r} was denied, and did not run.")
+
+
+def _ended(log: SessionLog, work: UseTool, outcome: Record) -> Used:
+    if is_a(outcome, kinds.ToolFailure):
+        failure = outcome.data
+        if failure.goes_on:
+            return _without_result(work, failure.message)
+        return Used(halt=stopped("tool_failed", failure.message))
+    if is_a(outcome, kinds.ToolSkipped):
+        if outcome.data.cause == "repeat":
+            return _without_result(work, accounts.REPEAT)
+        return Used(halt=stopped("denied", outcome.data.message))
+    assert is_a(outcome, kinds.ToolResult)
+    exchange, given = outcome.data.exchange, None
+    if exchange.name != work.tool:
+        raise Halt(DIVERGED)
+    if not work.by_model:
+        whole = exchange.size <= TEXT_LIMIT
+        text = text_of(log, outcome) if whole else clip(exchange.view, TEXT_LIMIT)
+        value = json.loads(text) if whole and exchange.is_json else text
+        given = ToolResult(value=value, whole=whole, reference=exchange.reference)
+    return Used(
+        digest=outcome.data.digest[:16], preview=clip(exchange.view, _PREVIEW_IN_HISTORY), result=given
+    )
+
+
+def _without_result(work: UseTool, why: str) -> Used:
+    return Used(digest=digest(work.tool, work.arguments, why)[:16], error=why)

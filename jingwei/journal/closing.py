@@ -1,119 +1,130 @@
-"""Closing a Turn: its last reports, its settled ledger, and its one ending."""
+"""Closing a Turn: its last records, its settled spending, and its one ending."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from jingwei.core.actions import Said
-from jingwei.core.budget import NOTHING, Usage, settle
-from jingwei.core.data import JsonObject
-from jingwei.core.lifecycle import report_of
-from jingwei.core.report import Ending, Pending, TurnReport, stopped
-from jingwei.core.work import Address, Frame, Inferred, Note, Outcome, Work
-from jingwei.journal.calls import unknown_calls
-from jingwei.journal.log import SessionLog, parse_charge
-from jingwei.journal.results import result_key
+from jingwei.core import keys, names
+from jingwei.core import records as kinds
+from jingwei.core.budget import Usage
+from jingwei.core.messages import Said
+from jingwei.core.plans import Frame
+from jingwei.core.records import Record, is_a
+from jingwei.core.report import CANCELLED, Ending, Pending, TurnReport, report_of, stopped
+from jingwei.journal import calls, indexes
+from jingwei.journal.log import SessionLog
 
-LATE = "finished late, with a result that differs from its review"
-TERMINATED = stopped("terminated", "The Turn's workflow ended before the Turn could close.")
-
-
-def write_notes(log: SessionLog, work: Work[Outcome]) -> None:
-    for note in work.notes:
-        if log.holds(work.at.turn) or note.kind == "answer_refused":
-            body = _expand_step(log, note) if note.kind == "step_v1" else note.body
-            log.put(note.key, note.kind, work.at.turn, body, scope=work.at.scope, charge=note.charge)
-
-
-def _expand_step(log: SessionLog, note: Note) -> JsonObject:
-    """History carries only the keys. What they point to is filled in here."""
-    request = log.read(note.body["request_key"])
-    body = note.body | {"context": request["context"], "visible_tools": request["tools"]}
-    if (call := note.body["call_key"]) and (result := log.get(result_key(call))):
-        view = {name: result.body["exchange"][name] for name in ("size", "whole", "reference")}
-        body |= {"result_key": result.key, "view": view}
-    return body
+_WORKER_LOST = kinds.ModelOutcome(
+    halt=stopped("model_error", "The worker was lost during inference."), retry_after=0
+)
 
 
 def abandon_request(log: SessionLog, request_key: str) -> None:
     """A request with no response may have been served in full, so it costs its whole reservation."""
-    request = log.get(request_key)
-    assert request is not None
-    lost = Inferred(halt=stopped("model_error", "The worker was lost during inference."), retry_after=0)
+    request = log.read(request_key, kinds.ModelRequest)
     log.put(
-        request_key.replace("/request/", "/response/"),
-        "model_response",
+        keys.response_to(request_key),
         request.turn,
-        {"digest": request.body["digest"], "outcome": lost, "response": None},
+        kinds.ModelResponse(digest=request.data.digest, outcome=_WORKER_LOST),
         scope=request.scope,
-        charge=settle(Usage(**request.body["reserved"]), None, None),
+        charge=Usage(**vars(request.data.reserved), unknown_usage=1),
+        model=request.model,
     )
 
 
 def close_turn(
     log: SessionLog,
     ending: Ending,
-    counted: Usage,
-    frames: dict[str, Frame],
-    asking: str = "",
     *,
+    active_seconds: float = 0,
+    frames: dict[str, Frame] | None = None,
+    asking: str = "",
     typed: bool = False,
 ) -> TurnReport:
-    """Close the Session's running Turn. Spending is the larger of the workflow's count and ours."""
-    turn = log.head.turn
-    for key in _unanswered(log):
+    """Close the Session's running Turn. `active_seconds` is the Task's, as its workflow has counted them."""
+    head, turn = log.head, log.head.turn
+    if ending.status == "cancelled" or (head.cancelling and ending.can_go_on):
+        ending, frames = _cancelled(log), {}
+    elapsed = _elapsed(log)  # before the records below, which may be written long after the Turn died
+    for key in log.tally.unanswered:
         abandon_request(log, key)
     if ending.status == "completed":
         said = Said(role="answer", text=ending.text or "", typed=typed or ending.output is not None)
-        log.put(f"{turn}/answer", "said", turn, {"said": said})
+        log.put(keys.answer(turn), turn, kinds.Spoke(said=said))
     elif ending.pending and ending.pending.question:
         said = Said(role="question", text=ending.pending.question)
-        log.put(f"{turn}/question", "said", turn, {"said": said}, scope=asking)
+        log.put(keys.question(turn), turn, kinds.Spoke(said=said), scope=asking)
 
-    report = report_so_far(log, ending, counted)
-    log.put(f"{turn}/close", "turn_closed", turn, {"report": report, "frames": frames, "asking": asking})
-    log.head.state = ending.status
-    log.head.detail = ending.pending.kind if ending.pending else ending.stop_reason or ""
-    if ending.stop_reason == "context_overflow":  # Its pin would overflow every later Turn too.
-        log.head.pins = [seq for seq in log.head.pins if seq <= log.head.mark]
-    log.head.mark = log.last
-    log.save_head()
+    tally, unknown = log.tally, unknown_notice(log, ending.pending)
+    opened = log.read(keys.opened(turn), kinds.TurnOpened).data
+    usage = tally.spent.at_time(max(active_seconds, elapsed))
+    notices = (*filter(None, [unknown]), *notice_texts(tally.notices))
+    report = report_of(
+        log.session, turn, head.agent, ending, usage=usage, limits=opened.ceiling, notices=notices
+    )
+    closed = kinds.TurnClosed(report=report, frames=frames or {}, asking=asking, unknown_notice=unknown)
+    log.put(keys.closed(turn), turn, closed)
+
+    head.state = ending.status
+    head.detail = ending.pending.kind if ending.pending else ending.stop_reason or ""
+    if ending.stop_reason == "context_overflow":  # Left pinned, its message would overflow every later Turn.
+        head.pins = tuple(seq for seq in head.pins if seq <= head.mark)
+    head.mark = head.last
+    if ending.status == "completed" and not head.open_claim:  # That write may yet turn out to have run.
+        head.settled = head.last
+    log.touch()
+    own_seconds = usage.active_seconds - opened.spent.active_seconds
+    indexes.add_spending(log, report, tally.by_model, own_seconds, head.updated)
+    indexes.enter_inbox(log, report, head.updated)
     return report
 
 
-def report_so_far(log: SessionLog, ending: Ending, counted: Usage = NOTHING) -> TurnReport:
-    turn = log.head.turn
-    opened = log.read(f"{turn}/open")
-    rows = log.sql(
-        "SELECT charge, at FROM jingwei_records WHERE session = ? AND seq > ? AND turn = ? ORDER BY seq",
-        *(log.session, log.head.mark, turn),
+def report_so_far(log: SessionLog, ending: Ending) -> TurnReport:
+    """The report that the running Turn would get if it were closed now."""
+    tally, turn = log.tally, log.head.turn
+    limits = log.read(keys.opened(turn), kinds.TurnOpened).data.ceiling
+    notices = (*filter(None, [unknown_notice(log, None)]), *notice_texts(tally.notices))
+    usage = tally.spent.at_time(_elapsed(log))
+    return report_of(log.session, turn, log.head.agent, ending, usage=usage, limits=limits, notices=notices)
+
+
+def unknown_notice(log: SessionLog, pending: Pending | None) -> str | None:
+    held = calls.unknown_call(log)
+    if held is None or (pending and pending.call_key == held.call_key):
+        return None
+    return (
+        f"The outcome of {held.tool!r} ({held.call_key}) is unknown. "
+        "No write tool runs in this Session until you `resolve` it."
     )
-    totals = dict(opened["spent"])
-    for charge in (charge for charge, _ in rows if charge):
-        for name, amount in vars(parse_charge(charge)).items():
-            totals[name] += amount
-    # A run that was terminated kept no time, and one that was reset began counting again.
-    totals["active_seconds"] += round(rows[-1][1] - rows[0][1], 3)
-    at = Address(session=log.session, turn=turn, agent=log.head.agent)
-    report = report_of(at, ending, Usage(**totals).at_least(counted), Usage(**opened["ceiling"]))
-    found = tuple(notices(log, ending.pending))
-    return report.model_copy(update={"notices": found}) if found else report
 
 
-def notices(log: SessionLog, pending: Pending | None) -> Iterable[str]:
-    for held in unknown_calls(log):
-        if pending is None or held.call_key != pending.call_key:
+def notice_texts(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        if is_a(record, kinds.Notice):
+            yield record.data.text
+        elif is_a(record, kinds.ToolConflict):
             yield (
-                f"The outcome of {held.tool!r} ({held.call_key}) is unknown. "
-                "No write tool runs in this Session until you `resolve` it."
+                f"Tool {record.data.tool!r} ({record.data.call_key}) finished late, "
+                "with a result that differs "
+                "from its review. Check its effect."
             )
-    for late in log.scan(log.head.mark, ("tool_conflict",)):
-        yield (f"Tool {late.body['tool']!r} ({late.body['call_key']}) {LATE}. Check its effect.")
 
 
-def _unanswered(log: SessionLog) -> list[str]:
-    rows = log.sql(
-        "SELECT key FROM jingwei_records "
-        "WHERE session = ? AND seq > ? AND kind IN ('model_request', 'model_response')",
-        *(log.session, log.head.mark),
+def _elapsed(log: SessionLog) -> float:
+    """The Task's active time by its records. A run that was terminated or reset has lost its own count."""
+    opened = log.read(keys.opened(log.head.turn), kinds.TurnOpened)
+    return round(opened.data.spent.active_seconds + max(log.tally.last_at - opened.at, 0), 3)
+
+
+def _cancelled(log: SessionLog) -> Ending:
+    """A cancel undoes nothing, so its report names the Task's writes."""
+    first_turn = names.first_turn(names.task_of(log.head.turn))
+    claims = log.scan_for(kinds.ToolCall, log.read(keys.opened(first_turn), kinds.TurnOpened).seq)
+    ran = {
+        f"{claim.data.tool!r} (step {keys.step_of(keys.place_of(claim.key).operation)})": None
+        for claim in list(claims)
+        if claim.data.effect != "read_only" and calls.may_have_taken_effect(log, claim.key)
+    }
+    if not ran:
+        return CANCELLED
+    return CANCELLED.model_copy(
+        update={"message": f"{CANCELLED.message} These had already run: {', '.join(ran)}."}
     )
-    keys = {key for (key,) in rows}
-    return [key for key in keys if key.replace("/request/", "/response/") not in keys]

@@ -1,74 +1,115 @@
-"""Keeping a tool's whole result, and reading it back a page at a time."""
+"""Keeping a tool's whole result and a Session's images, and reading a long result back a page at a time."""
 
-from jingwei.core.actions import Exchange
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jingwei.core import keys
 from jingwei.core.budget import Usage
 from jingwei.core.data import KIB, JsonObject, clip, digest
+from jingwei.core.images import Image
+from jingwei.core.messages import PREVIEW_BYTES, Exchange, ImageReference
+from jingwei.core.records import Notice, Record, StoredImage, ToolContent, ToolResult
 from jingwei.core.report import Halt, stopped
-from jingwei.journal.log import Record, SessionLog
+from jingwei.journal.log import SessionLog
 
-WHOLE = 4 * KIB
-PREVIEW = 512
-_PAGE = WHOLE - 128  # A page and its last line are shown whole.
-_TAG = 4
-"""Characters of the Task's ID in a reference, so that one left over from another Task finds nothing."""
+LEAST_SHOWN_WHOLE = 4 * KIB
+
+_LAST_LINE = 128
+"""Room on a page for the line that says where the next one begins."""
 _CHUNK = 32 * KIB
 """Characters in one content record, so that reading a page never loads the whole result."""
 
 
-def result_key(call: str) -> str:
-    return f"{call}/result"
+@dataclass(frozen=True)
+class Returned:
+    """What a call gave, and how much of it its agent's model can be shown at once."""
+
+    text: str
+    is_json: bool
+    images: tuple[Image, ...] = ()
+    shown_whole: int = LEAST_SHOWN_WHOLE
 
 
-def put_result(log: SessionLog, call: str, claim: Record, turn: str, text: str, is_json: bool) -> bool:
-    size = len(text.encode())
-    echo: JsonObject = log.read(claim.body["echo"])["echo"] if claim.body["echo"] else {}
+def put_images(log: SessionLog, turn: str, images: Iterable[Image]) -> tuple[ImageReference, ...]:
+    for image in images:
+        log.put(keys.image(image.digest), turn, StoredImage(image=image))
+    return tuple(map(ImageReference.to, images))
+
+
+def put_result(
+    log: SessionLog,
+    call: str,
+    turn: str,
+    returned: Returned,
+    *,
+    tool: str,
+    arguments: JsonObject,
+    scope: str,
+    active_seconds: float,
+) -> bool:
+    """False if the call has an outcome already."""
+    if log.has(keys.outcome(call)):
+        return False
+    text, size = returned.text, len(returned.text.encode())
+    whole = size <= returned.shown_whole
     exchange = Exchange(
         call_key=call,
-        name=claim.body["tool"],
-        arguments=claim.body["arguments"],
-        view=text if size <= WHOLE else clip(text, PREVIEW),
-        is_json=is_json,
+        name=tool,
+        arguments=arguments,
+        view=text if whole else clip(text, PREVIEW_BYTES),
+        is_json=returned.is_json,
         size=size,
-        whole=size <= WHOLE,
-        reference=f"r{call.partition('/')[2]}-{call[:_TAG]}",
-        **echo,
+        whole=whole,
+        reference=keys.reference(call),
+        images=put_images(log, turn, returned.images),
     )
-    body = {
-        "exchange": exchange,
-        "digest": digest(claim.body["digest"], text, is_json),
-        "length": len(text),
-        "active_seconds": claim.body["active_seconds"],
-    }
-    charge = Usage(tool_output_bytes=size)
-    if not log.put(result_key(call), "tool_result", turn, body, scope=claim.scope, charge=charge):
-        return False
-    if not exchange.whole:
+    shown = digest(
+        digest(tool, arguments), text, returned.is_json, *(image.digest for image in returned.images)
+    )
+    result = ToolResult(exchange=exchange, digest=shown, length=len(text), active_seconds=active_seconds)
+    charge = Usage(tool_output_bytes=size + sum(len(image.data) for image in returned.images))
+    log.put(keys.outcome(call), turn, result, scope=scope, charge=charge)
+    if not whole:
         for index, start in enumerate(range(0, len(text), _CHUNK)):
-            log.put(f"{call}/content/{index}", "tool_content", turn, {"text": text[start : start + _CHUNK]})
+            log.put(keys.content(call, index), turn, ToolContent(text=text[start : start + _CHUNK]))
     return True
 
 
-def text_of(log: SessionLog, result: Record, start: int = 0, length: int | None = None) -> str:
-    exchange = result.body["exchange"]
-    end = result.body["length"] if length is None else min(start + length, result.body["length"])
-    if exchange["whole"]:
-        return str(exchange["view"][start:end])
-    first = start // _CHUNK
-    chunks = (log.read(f"{exchange['call_key']}/content/{i}") for i in range(first, -(-end // _CHUNK)))
-    return "".join(chunk["text"] for chunk in chunks)[start - first * _CHUNK : end - first * _CHUNK]
+def note_if_cut(log: SessionLog, turn: str, exchange: Exchange) -> None:
+    if not exchange.whole:
+        text = (
+            f"The result of {exchange.name!r} was cut: the model was shown {PREVIEW_BYTES} of its "
+            f"{exchange.size} bytes. Raise result_limit, or let it page through with read_result."
+        )
+        log.put(keys.notice(turn, f"cut-{exchange.name}"), turn, Notice(text=text))
 
 
-def read_page(log: SessionLog, task: str, reference: str, offset: int, oldest: float) -> str:
+def text_of(log: SessionLog, result: Record[ToolResult], start: int = 0, length: int | None = None) -> str:
+    exchange = result.data.exchange
+    end = result.data.length if length is None else min(start + length, result.data.length)
+    if exchange.whole:
+        return exchange.view[start:end]
+    first, past_last = start // _CHUNK, -(-end // _CHUNK)
+    chunks = (
+        log.read(keys.content(exchange.call_key, index), ToolContent) for index in range(first, past_last)
+    )
+    return "".join(chunk.data.text for chunk in chunks)[start - first * _CHUNK : end - first * _CHUNK]
+
+
+def read_page(
+    log: SessionLog, task: str, reference: str, offset: int, oldest: float, shown_whole: int
+) -> str:
     """A wrong reference or offset is the model's to put right, so it comes back as text."""
-    path, _, tag = reference.strip().lower().removeprefix("r").partition("-")
-    result = log.get(result_key(f"{task}/{path}")) if path.replace(".", "").isdecimal() else None
-    if result is None or tag != task[:_TAG] or result.kind != "tool_result":
+    call = keys.call_referred_to(reference, task)
+    result = log.find(keys.outcome(call), ToolResult) if call else None
+    if result is None:
         return "No result of this task has that reference."
-    if result.body["active_seconds"] < oldest:
+    if result.data.active_seconds < oldest:
         raise Halt(stopped("tool_failed", "The result's reference has expired. Raise reference_ttl."))
-    length = result.body["length"]
+    length = result.data.length
     if not 0 <= offset <= length:
         return f"The offset must be from 0 to {length}."
-    page = clip(text_of(log, result, offset, _PAGE), _PAGE)
+    size = shown_whole - _LAST_LINE
+    page = clip(text_of(log, result, offset, size), size)
     end = offset + len(page)
     return f"{page}\n[end of result]" if end == length else f"{page}\n[next offset: {end} of {length}]"

@@ -1,10 +1,7 @@
-"""What the journal needs from a database, and its tables. Both stores run the same SQL."""
+"""What the journal needs from a database. Both stores run the same SQL."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Protocol, TypeVar
-from uuid import uuid4
-
-from jingwei.core.errors import JournalError
 
 T = TypeVar("T")
 Mode = Literal["read", "write", "durable"]
@@ -60,55 +57,3 @@ class Database(Protocol):
         """Clear deleted rows out of the database's files, as far as it can. True if no trace is left."""
 
     async def close(self) -> None: ...
-
-
-MIGRATIONS = (
-    (
-        "CREATE TABLE jingwei_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-        """CREATE TABLE jingwei_sessions (
-            id TEXT PRIMARY KEY, agent TEXT NOT NULL, head TEXT NOT NULL, state TEXT NOT NULL,
-            detail TEXT NOT NULL, mark BIGINT NOT NULL, pins TEXT NOT NULL,
-            updated DOUBLE PRECISION NOT NULL)""",
-        """CREATE TABLE jingwei_records (
-            session TEXT NOT NULL, seq BIGINT NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL,
-            turn TEXT NOT NULL, scope TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, charge TEXT,
-            body {blob} NOT NULL, PRIMARY KEY (session, seq), UNIQUE (session, key))""",
-        """CREATE TABLE jingwei_open_calls (
-            session TEXT NOT NULL, call TEXT NOT NULL, attempt INTEGER NOT NULL,
-            PRIMARY KEY (session, call))""",
-        """CREATE TABLE jingwei_workers (
-            queue TEXT NOT NULL, worker TEXT NOT NULL, seen DOUBLE PRECISION NOT NULL,
-            PRIMARY KEY (queue, worker))""",
-    ),
-)
-"""Entry N takes the tables from version N to N + 1. A released entry is never edited."""
-
-
-def read_meta(sql: Sql) -> dict[str, str]:
-    return dict(sql("SELECT name, value FROM jingwei_meta")) if sql.has_table("jingwei_meta") else {}
-
-
-def write_meta(sql: Sql, name: str, value: str) -> None:
-    sql(
-        "INSERT INTO jingwei_meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        name,
-        value,
-    )
-
-
-def migrate(sql: Sql) -> dict[str, str]:
-    sql.lock_schema()
-    meta = read_meta(sql)
-    version = meta.get("version", "0")
-    if not version.isdecimal() or int(version) > len(MIGRATIONS):
-        raise JournalError(
-            f"The journal has version {version}, and this Jingwei knows up to {len(MIGRATIONS)}. "
-            "Upgrade Jingwei. Nothing was changed."
-        )
-    for number, statements in enumerate(MIGRATIONS[int(version) :], int(version) + 1):
-        for statement in statements:
-            sql(statement.format(blob=sql.blob))
-        write_meta(sql, "version", str(number))
-    if "id" not in meta:
-        write_meta(sql, "id", uuid4().hex[:12])
-    return read_meta(sql)

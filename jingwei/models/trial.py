@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from jingwei.core.actions import ActionProtocol, AskUser, CallTool, Exchange, Final, Said
+from jingwei.core.actions import ActionProtocol, AskUser, CallTool, Final
 from jingwei.core.data import JsonObject, dumps
 from jingwei.core.generation import Message, ModelError, Request, ToolDefinition
-from jingwei.core.protocol import Prompt, build_prompt, read_action, render, with_remark
+from jingwei.core.messages import Call, Exchange, Said, Speech, Step
+from jingwei.core.protocol import Prompt, build_prompt, read_action
+from jingwei.core.protocol.messages import Renderer, with_remark
 from jingwei.models.gateway import Gateway
 
 
@@ -73,8 +75,9 @@ async def _is_right(gateway: Gateway, prompt: Prompt, case: _Case) -> bool:
 
 
 def _request(prompt: Prompt, case: _Case) -> Request:
-    messages = (Message(role="system", content=prompt.system),)
-    conversation = (*messages, *render(prompt.protocol, Said(role="request", text=case.message)))
+    renderer = Renderer(prompt.protocol)
+    request = Speech(seq=0, at=0, turn="", said=Said(role="request", text=case.message))
+    conversation = (Message(role="system", content=prompt.system), *renderer.entry(request))
     for name, arguments, result in case.done:
         view = dumps(result)
         exchange = Exchange(
@@ -87,7 +90,8 @@ def _request(prompt: Prompt, case: _Case) -> Request:
             whole=True,
             reference="",
         )
-        conversation += render(prompt.protocol, exchange)
+        call = Call(name, name, arguments, end="returned", exchange=exchange)
+        conversation += renderer.entry(Step(seq=0, at=0, turn="", calls=[call]))
     if prompt.reminder and not case.done:
         conversation = with_remark(conversation, prompt.reminder)
     return Request(messages=conversation, constraint=prompt.constraint)

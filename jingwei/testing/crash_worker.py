@@ -41,7 +41,7 @@ async def _serve(agent: Agent[Any], orders: Orders) -> None:
         await isolated_client(orders.address, orders.folder) as client,
         whole_worker(client, [agent]) as worker,
     ):
-        tools = sorted({name for kit in worker.services.kits.values() for name in kit.tools})
+        tools = sorted({name for compiled in worker.services.agents.values() for name in compiled.tools})
         if orders.tool not in tools:
             sys.exit(f"Agent {agent.name!r} has no tool {orders.tool!r}. It has {tools}.")
         (orders.folder / "ready").touch()

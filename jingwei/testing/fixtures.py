@@ -54,8 +54,8 @@ def on_temporal(
             try:
                 yield client
             finally:  # The server is shared, and the next test may use the same Session names.
-                for session in await client.sessions(limit=2**31):
+                for session in await client.sessions(limit=None):
                     if session.status in ("running", "waiting"):
-                        await client.transport.cancel(session.session_id, force=True)
+                        await client.cancel(session.session_id, force=True)
 
     return serve

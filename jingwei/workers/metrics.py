@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from jingwei.activities.telemetry import Observation
 from jingwei.core import names
-from jingwei.core.work import Close
+from jingwei.core.work import Close, Inferred
 from jingwei.workers.worker import Worker, pools_of
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
@@ -63,9 +63,9 @@ class Metrics:
             self._seconds.labels(agent, kind, name).observe(seen.seconds)
             if isinstance(seen.work, Close):
                 self._turns.labels(agent, seen.result).inc()
-            if seen.model and seen.outcome and not seen.outcome.earlier:
-                self._tokens.labels(agent, seen.model, "input").inc(seen.outcome.charge.input_tokens)
-                self._tokens.labels(agent, seen.model, "output").inc(seen.outcome.charge.output_tokens)
+            if seen.model and isinstance(seen.outcome, Inferred):
+                self._tokens.labels(agent, seen.model, "input").inc(seen.outcome.tokens.input_tokens)
+                self._tokens.labels(agent, seen.model, "output").inc(seen.outcome.tokens.output_tokens)
 
     async def render(self) -> str:
         """A Turn worker reports the backlog of every pool, so a pool that has lost its workers shows too."""

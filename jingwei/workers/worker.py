@@ -1,16 +1,15 @@
 """A worker: Temporal pollers for some agents' Turns and pools, over one set of services."""
 
 import asyncio
+import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from typing import Any, Self
-from uuid import uuid4
 
-from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
 from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError
 from temporalio.worker import Worker as Poller
@@ -21,15 +20,17 @@ from jingwei.client.client import Client
 from jingwei.client.temporal import TemporalTransport, unreachable
 from jingwei.core import names
 from jingwei.core.budget import Budget
-from jingwei.core.errors import ConfigError, JournalError
+from jingwei.core.errors import ConfigError
 from jingwei.core.work import Outcome, Work
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import is_duration
-from jingwei.journal.journal import PRESENCE_INTERVAL
 from jingwei.workers.bridge import activities
-from jingwei.workers.local import GRACE_SECONDS, LocalWork
+from jingwei.workers.custom_functions import BlockWatch, FunctionsOf
+from jingwei.workers.local_work import GRACE_SECONDS, LocalWork
+from jingwei.workers.orchestrator import TemporalOrchestrator
+from jingwei.workers.presence import present
 from jingwei.workflows.turn import TurnWorkflow
-from jingwei.workflows.wire import BACKLOG, SEARCH_ATTRIBUTES
+from jingwei.workflows.wire import BACKLOG, SEARCH_ATTRIBUTES, TURN_ATTRIBUTES
 
 _SPARE_TASKS = 128
 """Workflow tasks beyond those that wait for the model. More at once would only time out in a burst."""
@@ -56,6 +57,10 @@ class Pool:
 def pools_of(agent: Agent[Any]) -> set[str]:
     parts = (part for member in family(agent) for part in (member.model, *member.tools))
     return {part.pool for part in parts if not isinstance(part, Agent) and part.pool}
+
+
+def _has_function(agent: Agent[Any]) -> bool:
+    return any(member.function for member in family(agent))
 
 
 async def _in_turn(slots: asyncio.Semaphore, services: Services, work: Work[Outcome]) -> Outcome:
@@ -93,7 +98,6 @@ class Worker:
                 f"No tool or model is in pool {name!r}. The pools are: {', '.join(sorted(known)) or 'none'}."
             )
         self.queues: list[str] = []
-        self._id = uuid4().hex
         self._stack, self._serving = AsyncExitStack(), False
         self._running: list[asyncio.Task[None]] = []
 
@@ -102,20 +106,25 @@ class Worker:
             journal = self._client.journal
             await journal.adopt_key()
             only = None if self.turns else self.pools.keys()
-            self.services = await stack.enter_async_context(
-                open_services(journal, self.agents, budget=self._budget, only_pools=only)
+            orchestrator = TemporalOrchestrator(self._client, self.temporal)
+            services = self.services = await stack.enter_async_context(
+                open_services(journal, self.agents, orchestrator, budget=self._budget, only_pools=only)
             )
-            self.services.indexed = self.turns and await self._has_search_attributes()
-            local = LocalWork(self.services)
-            pollers = self._pollers(self.services, local)
+            if self.turns:
+                services.indexes_waits = await self._has_search_attributes(SEARCH_ATTRIBUTES)
+                services.indexed = services.indexes_waits or await self._has_search_attributes(
+                    TURN_ATTRIBUTES
+                )
+            local, block_watch = LocalWork(services), BlockWatch(journal, self.temporal)
+            pollers = self._pollers(services, local, block_watch)
             self.queues = [poller.task_queue for poller in pollers if BACKLOG not in poller.task_queue]
-            await journal.announce(self._id, self.queues)
-            stack.push_async_callback(self._sign_out, asyncio.create_task(self._keep_present()))
+            await stack.enter_async_context(present(journal.database, services.holders.worker, self.queues))
+            if self.turns and any(map(_has_function, self.agents)):
+                stack.callback(asyncio.create_task(block_watch.keep_watch()).cancel)
             self._running = [asyncio.create_task(poller.run()) for poller in pollers]
             stack.push_async_callback(self._drain, pollers)
             stack.callback(local.wind_down)
             await self._until_polling(pollers)
-            self._transport.indexed |= self.services.indexed
             for agent in self.agents if self.turns else ():
                 self._client.output_types[agent.name] = agent.output_type
                 self._transport.local_agents.append(agent.name)
@@ -142,7 +151,7 @@ class Worker:
             cause = str(error.__cause__ or error)[:300]
             raise unreachable(self._transport.temporal.service_client.config.target_host, cause)
 
-    def _pollers(self, services: Services, local: LocalWork) -> list[Poller]:
+    def _pollers(self, services: Services, local: LocalWork, block_watch: BlockWatch) -> list[Poller]:
         common: dict[str, Any] = {
             "build_id": f"jingwei-{version('jingwei-runtime')}",  # without one, every loaded module is hashed
             # After this, inference is handed to another worker. Tools are left to finish or time out.
@@ -150,6 +159,7 @@ class Worker:
             "max_heartbeat_throttle_interval": timedelta(seconds=2),
         }
         temporal, pollers, regular = self._transport.temporal, [], partial(perform, services)
+        debugger = sys.breakpointhook
         for agent in self.agents if self.turns else ():
             pollers.append(
                 Poller(
@@ -157,9 +167,8 @@ class Worker:
                     task_queue=names.queue(agent.name),
                     workflows=[TurnWorkflow],
                     activities=activities(regular, local.perform),
-                    # This runs workflow code on the event loop, which saves two thread switches an activity.
-                    # It also turns off the watch for code that blocks, so a custom agent keeps its thread.
-                    debug_mode=not any(member.function for member in family(agent)),
+                    interceptors=[FunctionsOf([agent])],
+                    **self._where_workflows_run(agent, block_watch),
                     max_cached_workflows=_TURNS,
                     max_concurrent_workflow_tasks=min(
                         _TURNS, _SPARE_TASKS + agent.model.concurrency + agent.model.queue
@@ -195,7 +204,17 @@ class Worker:
                 for agent in self.agents
                 if name in pools_of(agent)
             ]
+        sys.breakpointhook = debugger  # The SDK's `debug_mode` puts its own in place, for the whole process.
         return pollers
+
+    @staticmethod
+    def _where_workflows_run(agent: Agent[Any], block_watch: BlockWatch) -> dict[str, Any]:
+        """A host's function gets a thread, and the watch for code that blocks.
+
+        Without one, only Jingwei's own code runs in the workflow. `debug_mode` then runs it on the event
+        loop, which saves two thread switches for each activity.
+        """
+        return {"unsandboxed_workflow_runner": block_watch} if _has_function(agent) else {"debug_mode": True}
 
     async def _until_polling(self, pollers: list[Poller]) -> None:
         while not all(poller.is_running for poller in pollers):
@@ -203,25 +222,13 @@ class Worker:
                 await self.wait()
             await asyncio.sleep(0.005)
 
-    async def _has_search_attributes(self) -> bool:
-        temporal = self._transport.temporal
+    async def _has_search_attributes(self, attributes: Sequence[str]) -> bool:
+        """Temporal refuses a query on one that it lacks. Listing them would need the operator service."""
         try:
-            request = ListSearchAttributesRequest(namespace=temporal.namespace)
-            found = await temporal.operator_service.list_search_attributes(request)
-        except RPCError:  # not allowed to ask
+            await self.temporal.count_workflows(" AND ".join(f"{name} = '-'" for name in attributes))
+        except RPCError:
             return False
-        return set(SEARCH_ATTRIBUTES) <= set(found.custom_attributes)
-
-    async def _keep_present(self) -> None:
-        while True:
-            await asyncio.sleep(PRESENCE_INTERVAL)
-            with suppress(JournalError):  # Turns report that for themselves.
-                await self._client.journal.announce(self._id, self.queues)
-
-    async def _sign_out(self, presence: asyncio.Task[None]) -> None:
-        presence.cancel()
-        with suppress(JournalError):
-            await self._client.journal.announce(self._id, ())
+        return True
 
     async def _drain(self, pollers: list[Poller]) -> None:
         await asyncio.gather(*(poller.shutdown() for poller in pollers if poller.is_running))

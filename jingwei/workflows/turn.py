@@ -1,7 +1,7 @@
 """The workflow. One run is one Turn, and the workflow ID is the Session.
 
-A Turn that ends in a wait continues as new. The new run parks until it is answered, and then it is
-the next Turn.
+A Turn that ends in a wait continues as new. The new run parks until it is answered, and then it is the
+next Turn. A parked run outlives deploys, so what it does while parked must replay as it always has.
 """
 
 import asyncio
@@ -14,21 +14,33 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from jingwei.core import names
-from jingwei.core.answers import ACCEPTS, Answer, Start, stale
+from jingwei.core.answers import Answer, Start
 from jingwei.core.budget import NOTHING
 from jingwei.core.errors import JingweiError, Refused
-from jingwei.core.ledger import insist
-from jingwei.core.lifecycle import report_of, run_turn
-from jingwei.core.report import CANCELLED, Ending, Pending, TurnReport, stopped
-from jingwei.core.runtime import Lost, Placement
-from jingwei.core.work import Address, Open, Opened, Record, Ride
-from jingwei.workflows import wire
-from jingwei.workflows.door import Admitted, Door
+from jingwei.core.lifecycle import run_turn
+from jingwei.core.records import AnswerRefused
+from jingwei.core.reminders import remind
+from jingwei.core.report import (
+    CANCELLED,
+    SUPERSEDED,
+    TERMINATED,
+    Ending,
+    Pending,
+    TurnReport,
+    report_of,
+    stopped,
+)
+from jingwei.core.runtime import Placement, perform_with_retries
+from jingwei.core.turn_states import stale
+from jingwei.core.work import Address, Open, Opened, WriteNotes
+from jingwei.workflows import display
+from jingwei.workflows.admission import Admitted, AnswerAdmission
 from jingwei.workflows.runtime import TemporalRuntime
-from jingwei.workflows.wire import Receipt, TurnInput, pack, unpack
+from jingwei.workflows.wire import Receipt, TurnInput, pack, unpack_input
 
 _NO_INPUT: Any = None
-_PARKED_EVENTS = 2000
+_MOST_EVENTS_WHILE_PARKED = 2000
+_SECONDS_FOR_A_CANCEL_TO_ARRIVE = 2
 
 
 # Only our own deterministic code and custom agents' functions run here, so there is no sandbox to pay for.
@@ -39,20 +51,20 @@ class TurnWorkflow:
         self._info = workflow.info()
         self._agent = names.agent_of(self._info.task_queue)
         self._runtime = TemporalRuntime(self._agent)
-        self._fault: Ending | None = None
+        self._bad_input: Ending | None = None
         self._input = TurnInput()
+        self._opened = Opened()
         try:
-            self._input = unpack(TurnInput, raw)
+            self._input = unpack_input(raw)
             names.check_name("The workflow ID", self._info.workflow_id)
             if self._input.report is None:
                 (self._input.answer or self._input).check()
         except JingweiError as error:
-            sealed = isinstance(error, Refused) and error.reason == "wrong_key"
-            self._fault = stopped("wrong_key" if sealed else "invalid_input", str(error))
-        self._indexed = self._input.indexed
-        self._door = Door(self._input.report.pending if self._input.report else None)
+            is_sealed = isinstance(error, Refused) and error.reason == "wrong_key"
+            self._bad_input = stopped("wrong_key" if is_sealed else "invalid_input", str(error))
+        self._admission = AnswerAdmission(self._input.report)
         if self._input.answer:
-            self._door.admitted = Admitted(self._input.answer, by_signal=True)
+            self._admission.admitted = Admitted(self._input.answer, by_signal=True)
 
     @workflow.run
     async def run(self, raw: RawValue = _NO_INPUT) -> RawValue:
@@ -71,7 +83,7 @@ class TurnWorkflow:
     @workflow.update(name=names.ANSWER)
     async def answer(self, raw: RawValue) -> RawValue:
         try:
-            admitted = self._door.admitted = Admitted(self._door.check(raw))
+            admitted = self._admission.admitted = Admitted(self._admission.check(raw))
             if refusal := await admitted.verdict:
                 raise refusal
         except Refused as refusal:
@@ -81,64 +93,64 @@ class TurnWorkflow:
     @answer.validator
     def _validate(self, raw: RawValue) -> None:
         try:
-            self._door.check(raw)
+            self._admission.check(raw)
         except Refused as refusal:
             raise _failure(refusal) from None
 
     @workflow.signal(dynamic=True)
     def _signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        self._door.signal(name, list(arguments))
+        self._admission.signal(name, list(arguments))
 
     async def _turn(self) -> tuple[TurnReport, Answer | None]:
         """Return the report, and an early answer to it."""
-        given, began = self._input, self._info.workflow_start_time.timestamp()
-        origin = (
-            (given.request_id, self._info.workflow_id)
-            if given.request_id
-            else (self._info.first_execution_run_id,)
-        )
-        at = self._address(names.first_turn(names.task_id(*origin)))
-        if self._fault:
-            return report_of(at, self._fault, NOTHING), None
+        given, admission = self._input, self._admission
+        at = self._address(given.turn_id(self._info.workflow_id, self._info.first_execution_run_id))
+        began = self._info.workflow_start_time.timestamp()
+        if self._bad_input:
+            return self._unopened(at, self._bad_input), None
         if given.report or given.answer:
             at, opened, began = await self._park()
         else:
-            opened = await self._begin(at, began)
-        self._door.pending = None
-        if opened.halt or opened.refusal:
-            ending = opened.halt or stopped("invalid_input", opened.refusal[1] if opened.refusal else "")
-            return report_of(at, ending, given.report.usage if given.report else NOTHING), None
+            opened = await self._open(at, given.start)
+        admission.waiting = None
+        if opened.halt:
+            return self._unopened(at, opened.halt), None
+        if opened.refusal:
+            return self._unopened(at, stopped("invalid_input", opened.refusal[1])), None
+        if not (opened.seen or opened.closed):
+            # Release 0.1.0 opened this Turn, and its history does not replay. `resume` retraces the journal.
+            return self._unopened(at, TERMINATED), None
 
-        self._input = given.model_copy(update={"journal": opened.journal})
-        if given.report or given.answer or not given.indexed:  # else `_begin` has done this
-            self._indexed = opened.indexed
-            self._index_running(at)
+        self._opened = opened
+        display.index_running(opened, self._agent, at.turn, was_waiting=given.report is not None)
         report = opened.closed or await run_turn(self._runtime, at, opened, began, given.message)
+        if report.status == "cancelled" and not self._runtime.cancelled:
+            # The cancel came through the journal. Its twin in Temporal ends the run as Cancelled there too.
+            await self._runtime.wait(_SECONDS_FOR_A_CANCEL_TO_ARRIVE)
         early = None
-        while self._door.early or self._door.refusals:
-            early = self._door.take_early(None if early else report.pending) or early
+        while admission.early or admission.refusals:
+            early = admission.take_early(report if report.pending and not early else None) or early
             await self._record_refusals(at)
         return report, early
 
-    async def _begin(self, at: Address, began: float) -> Opened:
-        self._index_running(at)
-        if not self._runtime.cancelled:
-            ride = Ride(waited=round(max(self._runtime.now() - began, 0), 3), indexed=self._indexed)
-            placement = Placement("open the Turn, and begin", ride.seconds, cancellable=True)
-            with suppress(Lost):
-                return await self._runtime.perform(self._opening(at, self._input.start, ride), placement)
-        return await self._open(at, self._input.start)
-
     async def _park(self) -> tuple[Address, Opened, float]:
-        door, runtime = self._door, self._runtime
+        """Return once a Turn has been opened, or none ever will be."""
+        admission, runtime = self._admission, self._runtime
+        pending = self._input.report.pending if self._input.report else None
+        answered: asyncio.Future[None] = asyncio.Future()
+        if pending and self._input.reminders:
+            since = self._input.since or self._info.workflow_start_time.timestamp()
+            telling = remind(
+                runtime, self._address(pending.turn_id), pending, self._input.reminders, since, answered
+            )
+            self._telling = asyncio.ensure_future(telling)
         while True:
-            pending = door.pending
             if pending:
                 await self._wait(pending)
-                if not door.admitted:
-                    kind: Any = "cancel" if runtime.cancelled else "expire"
-                    door.admitted = Admitted(Answer(to=pending.turn_id, kind=kind))
-            admitted, began = door.admitted, runtime.now()
+                if not admission.admitted:
+                    answer = Answer(to=pending.turn_id, kind="cancel" if runtime.cancelled else "expire")
+                    admission.admitted = Admitted(answer)
+            admitted, began = admission.admitted, runtime.now()
             assert admitted is not None
             answer = admitted.answer
             at = self._address(names.next_turn(answer.to))
@@ -146,70 +158,90 @@ class TurnWorkflow:
             refusal = _refusal(opened, answer)
             admitted.verdict.set_result(refusal)
             if refusal and admitted.by_signal:
-                door.refuse(refusal)
-            if not (opened.halt or opened.refusal) or pending is None:
-                workflow.set_current_details("")
-                return at, opened, began
-            if opened.halt and opened.halt.stop_reason == "superseded":
-                return at, opened, began  # An old run was reset. Parked, it would hold the Session for ever.
-            if answer.kind == "cancel":
-                return at, Opened(halt=CANCELLED), began
-            if answer.kind == "expire":
-                return at, Opened(halt=opened.halt or stopped("expired", "Nobody answered in time.")), began
-            door.reopen()
+                admission.refuse(refusal)
+
+            if opened.halt or opened.refusal:
+                if answer.kind == "cancel":
+                    opened = Opened(halt=CANCELLED)
+                elif answer.kind == "expire":
+                    opened = Opened(halt=opened.halt or stopped("expired", "Nobody answered in time."))
+                elif (
+                    pending and opened.halt != SUPERSEDED
+                ):  # An old run that was reset must not park for ever.
+                    admission.reopen()
+                    continue
+            answered.set_result(None)
+            workflow.set_current_details("")
+            return at, opened, began
 
     async def _wait(self, pending: Pending) -> None:
         """Return once there is an answer, a cancel, or no time left."""
-        door, runtime = self._door, self._runtime
-        workflow.set_current_details(_describe(pending))
-        while not (door.admitted or runtime.cancelled):
-            if door.refusals:
+        admission, runtime = self._admission, self._runtime
+        workflow.set_current_details(display.describe_wait(pending))
+        while not (admission.admitted or runtime.cancelled):
+            if admission.refusals:
                 await self._record_refusals(self._address(pending.turn_id))
                 continue
-            if self._info.get_current_history_length() > _PARKED_EVENTS:
-                assert self._input.report is not None
-                self._continue(self._input.report, None)
+            if self._is_history_long():
+                since = self._input.since or self._info.workflow_start_time.timestamp()
+                self._park_anew(self._input.model_copy(update={"answer": None, "since": since}))
             left = pending.expires_at and pending.expires_at - runtime.now()
             if left is not None and left <= 0:
                 return
             with suppress(asyncio.TimeoutError):
-                await workflow.wait_condition(
-                    lambda: bool(door.admitted or door.refusals or runtime.cancelled), timeout=left
-                )
+                await workflow.wait_condition(self._needs_attention, timeout=left)
 
-    async def _open(self, at: Address, cause: Start | Answer) -> Opened:
-        # A local activity would start before history has committed the answer's admission.
-        placement = Placement("open the Turn", local=self._input.report is None)
-        return await insist(self._runtime, self._opening(at, cause), placement)
-
-    def _opening(self, at: Address, cause: Start | Answer, ride: Ride | None = None) -> Open:
-        started = self._info.workflow_start_time.timestamp()
-        return Open(at=at, cause=cause, run_id=self._info.run_id, started=started, ride=ride)
-
-    async def _record_refusals(self, at: Address) -> None:
-        notes, self._door.refusals = tuple(self._door.refusals), []
-        if notes:
-            await insist(self._runtime, Record(at=at, notes=notes), Placement("record a refused signal"))
-
-    def _address(self, turn: str) -> Address:
-        return Address(
-            journal=self._input.journal, session=self._info.workflow_id, turn=turn, agent=self._agent
+    def _needs_attention(self) -> bool:
+        admission = self._admission
+        return bool(
+            admission.admitted or admission.refusals or self._runtime.cancelled or self._is_history_long()
         )
 
-    def _index_running(self, at: Address) -> None:
-        task = wire.TASK.value_set(names.task_of(at.turn))
-        self._index(wire.AGENT.value_set(self._agent), task, state="running")
+    def _is_history_long(self) -> bool:
+        return self._info.get_current_history_length() > _MOST_EVENTS_WHILE_PARKED
 
-    def _index(self, *updates: Any, state: str) -> None:
-        if self._indexed:
-            workflow.upsert_search_attributes([*updates, wire.STATE.value_set(state)])
+    async def _open(self, at: Address, cause: Start | Answer) -> Opened:
+        waited = self._input.report
+        work = Open(
+            at=at,
+            cause=cause,
+            run_id=self._info.run_id,
+            started=self._info.workflow_start_time.timestamp(),
+            now=self._runtime.now(),
+            parked_after=waited.turn_id if waited else None,
+        )
+        # A local activity would start before history has committed which answer was admitted.
+        placement = Placement("open the Turn", timeout=0 if waited is None else 60, local=waited is None)
+        return await perform_with_retries(self._runtime, work, placement)
+
+    async def _record_refusals(self, at: Address) -> None:
+        notes, self._admission.refusals = tuple(self._admission.refusals), []
+        if notes:
+            reasons = {note.body.reason: None for note in notes if isinstance(note.body, AnswerRefused)}
+            placement = Placement(f"refused a signal: {', '.join(reasons)}")
+            await perform_with_retries(self._runtime, WriteNotes(at=at, notes=notes), placement)
+
+    def _address(self, turn: str) -> Address:
+        journal = self._opened.journal or self._input.journal
+        return Address(journal=journal, session=self._info.workflow_id, turn=turn, agent=self._agent)
+
+    def _unopened(self, at: Address, ending: Ending) -> TurnReport:
+        usage = self._input.report.usage if self._input.report else NOTHING
+        return report_of(at.session, at.turn, at.agent, ending, usage=usage)
 
     def _end(self, report: TurnReport, early: Answer | None) -> RawValue:
         """There is no await from here on, so a cancel cannot slip in unseen."""
-        reason = [wire.STOP_REASON.value_set(report.stop_reason)] if report.stop_reason else []
-        self._index(*reason, state=report.status)
+        opened = self._opened
+        display.index_ending(opened if opened.journal else Opened(indexed=self._input.indexed), report)
         if report.pending:
-            self._continue(report, early)
+            parked = TurnInput(
+                journal=opened.journal,
+                report=report,
+                answer=early,
+                indexed=opened.indexed,
+                reminders=opened.reminders,
+            )
+            self._park_anew(parked)
         packed = pack(report, whole=True)
         if report.status == "completed":
             return packed
@@ -219,44 +251,21 @@ class TurnWorkflow:
             report.message or "", packed, type=report.stop_reason or "cancelled", non_retryable=True
         )
 
-    def _continue(self, report: TurnReport, early: Answer | None) -> NoReturn:
-        assert report.pending is not None
-        parked = TurnInput(
-            journal=self._input.journal,
-            report=report,
-            answer=early,
-            cancel=self._runtime.cancelled,
-            indexed=self._indexed,
-        )
-        memo = {
-            "jingwei": f"Answer to {report.turn_id} ({report.pending.kind}) by the signal `{names.ANSWER}`"
-        }
+    def _park_anew(self, parked: TurnInput) -> NoReturn:
+        assert parked.report is not None and parked.report.pending is not None
+        memo = display.memo_of_wait(parked.report.pending)
+        parked = parked.model_copy(update={"cancel": self._runtime.cancelled})
         workflow.continue_as_new(pack(parked), memo=memo)
 
 
 def _refusal(opened: Opened, answer: Answer) -> Refused | None:
-    if opened.refusal:
-        return Refused(*opened.refusal)
+    if opened.halt == SUPERSEDED:
+        return stale(answer)
     if opened.halt:
-        superseded = opened.halt.stop_reason == "superseded"
-        return (
-            stale(answer) if superseded else Refused(opened.halt.stop_reason or "", opened.halt.message or "")
-        )
-    return stale(answer) if opened.adopted else None
+        return Refused(opened.halt.stop_reason or "cancelled", opened.halt.message or "")
+    reason_and_message = opened.refusal or opened.opened_otherwise
+    return Refused(*reason_and_message) if reason_and_message else None
 
 
 def _failure(refusal: Refused) -> ApplicationError:
     return ApplicationError(str(refusal), type=refusal.reason, non_retryable=True)
-
-
-def _describe(pending: Pending) -> str:
-    """Markdown for the Web UI. It holds no text from a user or a model."""
-    extra = {"reply": ', "text": "..."', "executed": ', "result": "..."'}
-    inputs = (
-        f'`{{"to": "{pending.turn_id}", "kind": "{kind}"{extra.get(kind, "")}}}`'
-        for kind in ACCEPTS[pending.kind]
-    )
-    subject = f" of `{pending.tool}`" if pending.tool else ""
-    return (
-        f"Waiting: **{pending.kind}**{subject}. Send the signal `{names.ANSWER}` with {' or '.join(inputs)}."
-    )

@@ -7,21 +7,30 @@ from pydantic import BaseModel, Field, ValidationError
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, SearchAttributeKey
 
+from jingwei.core import names
 from jingwei.core.answers import Answer, Start
 from jingwei.core.data import Frozen, explain
 from jingwei.core.errors import Refused
+from jingwei.core.plans import Reminders
 from jingwei.core.report import Ending, TurnReport, stopped
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 TASK_TIMEOUT = timedelta(seconds=5)
-"""A cancel waits for a local activity for up to 80% of this."""
+"""A lost worker is noticed after this. A signal waits for a local activity for up to 80% of it."""
 
 AGENT = SearchAttributeKey.for_keyword("JingweiAgent")
 TASK = SearchAttributeKey.for_keyword("JingweiTask")
 STATE = SearchAttributeKey.for_keyword("JingweiState")
 STOP_REASON = SearchAttributeKey.for_keyword("JingweiStopReason")
-SEARCH_ATTRIBUTES = tuple(key.name for key in (AGENT, TASK, STATE, STOP_REASON))
+WAIT = SearchAttributeKey.for_keyword("JingweiWait")
+TOOL = SearchAttributeKey.for_keyword("JingweiTool")
+TURN_ATTRIBUTES = tuple(key.name for key in (AGENT, TASK, STATE, STOP_REASON))
+WAIT_ATTRIBUTES = (WAIT.name, TOOL.name)
+SEARCH_ATTRIBUTES = (*TURN_ATTRIBUTES, *WAIT_ATTRIBUTES)
+
+FIND_FUNCTION = "jingwei.find_function"
+"""How the workflow gets a custom agent's function from its own worker."""
 
 DECLINED = "declined"
 """How a local inference fails, unbegun, when its worker is shutting down or its model's queue is full."""
@@ -41,6 +50,16 @@ class TurnInput(Start):
     cancel: bool = False
     """A cancel arrived as the last run ended. Temporal does not carry it over."""
     indexed: bool = False
+    reminders: Reminders | None = None
+    since: float | None = None
+    """When the wait began, if that was before this run."""
+
+    def turn_id(self, session: str, first_run_id: str) -> str:
+        """The Turn that a run with this input is to open."""
+        if answered := self.answer.to if self.answer else self.report.turn_id if self.report else None:
+            return names.next_turn(answered)
+        origin = (self.request_id, session) if self.request_id else (first_run_id,)
+        return names.first_turn(names.task_id(*origin))
 
     @property
     def start(self) -> Start:
@@ -59,16 +78,23 @@ def pack(record: BaseModel, *, whole: bool = False) -> RawValue:
     return RawValue(Payload(metadata=_JSON, data=data))
 
 
-def unpack(kind: type[ModelT], raw: Any) -> ModelT:
+def unpack(kind: type[ModelT], raw: Any, *, strict: bool = False) -> ModelT:
+    """An unknown field is a sender's mistake if `strict`, and otherwise comes from a newer worker."""
     payload = raw.payload if isinstance(raw, RawValue) else raw
     if not isinstance(payload, Payload):
         raise Refused("invalid", "Send exactly one JSON object.")
     if payload.metadata.get("encoding") == b"binary/encrypted":
         raise Refused("wrong_key", "A payload is encrypted with a key that JINGWEI_KEYS lacks. Add that key.")
     try:
-        return kind.model_validate_json(payload.data)
+        return kind.model_validate_json(payload.data, extra="forbid" if strict else "ignore")
     except ValidationError as error:
         raise Refused("invalid", f"The JSON is not a valid {kind.__name__}: {explain(error)}.") from None
+
+
+def unpack_input(raw: Any) -> TurnInput:
+    given = unpack(TurnInput, raw)
+    is_from_jingwei = given.report is not None or given.journal is not None
+    return given if is_from_jingwei else unpack(TurnInput, raw, strict=True)
 
 
 def unreadable(refusal: Refused) -> Ending:

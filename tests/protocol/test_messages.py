@@ -3,9 +3,11 @@ import re
 
 import pytest
 
-from jingwei.core.actions import AskUser, CallTool, Exchange, Final, Mistake, Said
-from jingwei.core.generation import Message, Response, ToolDefinition
-from jingwei.core.protocol import build_prompt, read_action, render, with_remark, wording
+from jingwei.core.actions import AskUser, CallTool, Final, Mistake
+from jingwei.core.generation import Message, Response, ToolCall, ToolDefinition
+from jingwei.core.messages import Call, Exchange, Said, Speech, Step
+from jingwei.core.protocol import build_prompt, read_action, wording
+from jingwei.core.protocol.messages import Renderer, with_remark
 
 both = pytest.mark.parametrize("protocol", ["native", "json"])
 MISTAKE = Mistake(category="bad_arguments", detail="cents must be integer")
@@ -14,6 +16,14 @@ MISTAKE = Mistake(category="bad_arguments", detail="cents must be integer")
 def exchange(**changes):
     fields = {"call_key": "task/1/2", "name": "find", "arguments": {"id": 4}, "reference": "ref-1"}
     return Exchange(**{**fields, "view": "已发货", "is_json": False, "size": 9, "whole": True, **changes})
+
+
+def render(protocol, item, detail="whole", response=None):
+    place = {"seq": 1, "at": 0, "turn": "task.1", "response": response}
+    if isinstance(item, Said):
+        return Renderer(protocol).entry(Speech(said=item, **place))
+    call = Call(item.call_key, item.name, item.arguments, end="returned", exchange=item)
+    return Renderer(protocol).entry(Step(calls=[call], **place), detail)
 
 
 @both
@@ -31,7 +41,10 @@ def test_a_reply_names_the_question_that_it_answers(protocol):
 
 
 def test_a_native_exchange_is_a_closed_group_that_returns_provider_fields():
-    call, result = render("native", exchange(message_fields={"reasoning": "r"}, call_fields={"sign": "s"}))
+    sent = ToolCall(id="theirs", name="find", arguments={"id": 4}, provider_fields={"sign": "s"})
+    response = Response(text="Looking.", tool_calls=(sent,), provider_fields={"reasoning": "r"})
+    call, result = render("native", exchange(), response=response)
+    assert call.content == "Looking."
     (made,) = call.tool_calls
     assert re.fullmatch("[a-zA-Z0-9]{9}", made.id)
     assert (result.role, result.call_id) == ("tool", made.id)
@@ -65,8 +78,8 @@ def test_a_result_is_marked_untrusted_and_stays_inside_its_value(protocol):
 
 @both
 def test_a_long_result_shows_its_preview_and_a_shrunk_one_only_its_reference(protocol):
-    long = exchange(view='{"rows":[1,', is_json=True, size=9000, whole=False)
-    preview, shrunk = (render(protocol, long, shrunk)[1].content for shrunk in (False, True))
+    long = exchange(view='{"rows":[' + "1," * 200, is_json=True, size=9000, whole=False)
+    preview, shrunk = (render(protocol, long, detail)[1].content for detail in ("whole", "reference"))
     assert all(part in preview for part in ("untrusted", "rows", "9000", "ref-1"))
     assert "ref-1" in shrunk and "rows" not in shrunk
 
@@ -78,6 +91,5 @@ def test_a_hint_only_adds_to_the_end_of_the_prompt(protocol, last):
     after = with_remark(before, wording.hint(protocol, MISTAKE))
     assert all(new is old for new, old in zip(after, before[:-1], strict=False))
     assert after[len(before) - 1].content.startswith(before[-1].content)
-    assert after[-1].role == "user" != after[-2].role
+    assert [message.role for message in after] == [message.role for message in before]
     assert "bad_arguments" in after[-1].content and MISTAKE.detail in after[-1].content
-    assert [m for m in after if m.role == "tool"] == [m for m in before if m.role == "tool"]

@@ -231,7 +231,10 @@ def test_several_calls_come_back_in_order_and_only_if_all_are_valid(protocol):
 
 
 def test_the_action_for_several_calls_is_offered_in_the_form_that_is_read():
-    action = {"action": "call_tools", "calls": [call.model_dump(exclude={"action"}) for call in (FIVE, SIX)]}
+    action = {
+        "action": "call_tools",
+        "calls": [call.model_dump(include={"name", "arguments"}) for call in (FIVE, SIX)],
+    }
     prompt = build_prompt("json", "", [REFUND], None, max_calls=2)
     assert "call_tools" in prompt.system
     assert compile_schema(prompt.constraint.definition).problem(action) is None

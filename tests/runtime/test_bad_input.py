@@ -174,6 +174,7 @@ async def test_a_record_that_cannot_be_read_stops_the_turn_before_inference(rig,
     await rig.serve("First", "Second")
     await rig.run()
     rig.sql("UPDATE jingwei_records SET body = ? WHERE key LIKE '%/said'", body)
+    await rig.deploy()  # A worker does not read again what it remembers.
     turn = await rig.run()
     assert (turn.stop_reason, len(rig.model.requests)) == ("record_failed", 1), turn.message
     with pytest.raises(jingwei.Unavailable, match="/said"):

@@ -76,7 +76,7 @@ async def test_a_turn_that_did_not_complete_keeps_its_message_and_exchanges_and_
             "<last>",
         )
     ]
-    assert ":77" not in str(rig.messages())
+    assert str(rig.messages()).count("77") == 1  # The denied call is shown, with its denial.
     await assert_rebuilt(rig)
 
 
@@ -84,9 +84,10 @@ async def test_whole_turns_are_dropped_oldest_first_and_a_pinned_one_stays(rig, 
     await rig.serve(*(step for n in range(6) for step in (call("look", n=n), "Ok")), model=window(4000))
     for n in range(6):
         await rig.run(f"<{n}>" + "x" * 1000, pin=n == 1)
-    assert re.findall(r"<\d>|look \d", rig.prompt()) == ["<1>", "look 1", "<4>", "look 4", "<5>", "look 5"]
-    built = (await rig.bodies("model_request"))[-1]["context"]
-    assert (built["kept"], built["dropped"], len(built["pinned"])) == (3, 3, 1)
+    assert re.findall(r"<\d>|look \d", rig.prompt()) == ["<1>", "<4>", "look 4", "<5>", "look 5"]
+    reports = [body["context"] for body in await rig.bodies("model_request")]
+    built = reports[-1]
+    assert (built["kept"], sum(report["dropped"] for report in reports), len(built["pinned"])) == (2, 4, 1)
     assert built["count"]["tokens"] == sum(len(m["content"] or "") for m in rig.messages()[1:])
     await assert_rebuilt(rig)
 
@@ -213,7 +214,7 @@ async def test_the_model_can_page_through_a_whole_result(rig, line, size):
     turn = await rig.run()
     assert (turn.text, rig.ran) == ("Done", ["look"]), turn.message
     assert "".join(pages) == text
-    assert max(len(page.encode()) for page in pages) <= 4096
+    assert 4096 < max(len(page.encode()) for page in pages) <= 128_000 // 2
 
 
 async def test_a_reference_outlasts_a_wait_and_belongs_to_its_task(rig):

@@ -258,7 +258,8 @@ async def test_an_agents_own_timeout_repeats_nothing_and_loses_no_charge(rig, sl
     handle = await rig.start()
     await rig.gate.reached()
     if slow == "tool":  # A running tool is never interrupted, so the agent's timeout waits for it.
-        await rig.until(lambda: rig.history_has("activity_task_cancel_requested"))
+        await rig.until(lambda: rig.history_has("timer_started"))
+        await asyncio.sleep(1.5)
         rig.gate.open()
     turn = await handle.result()
     assert (turn.text, turn.notices) == ("Done", ()), turn.message

@@ -7,6 +7,8 @@ from pathlib import Path
 from subprocess import run
 
 import psutil
+import asyncio
+
 import pytest
 
 from jingwei import Agent, Budget, ConfigError, MCPServer, Rejected, Worker
@@ -87,9 +89,11 @@ async def test_cancelling_the_parent_drains_the_sub_agent(rig):
     await serve_family(rig, HELP, call("slow"), "Found", "Done")
     handle = await rig.start()
     await rig.gate.reached()
-    await rig.workflow.cancel()
+    cancelling = asyncio.create_task(rig.client.cancel(rig.name))
+    await rig.until(lambda: rig.records("cancel_requested"))
     rig.gate.open()
-    turn = await handle.result()
+    turn = await cancelling
+    assert await handle.result() == turn
     assert (turn.status, turn.notices, rig.counts(turn)) == ("cancelled", (), (2, 1, 0))
     assert [body["exchange"]["view"] for body in await rig.bodies("tool_result")] == ["at last"]
 

@@ -26,7 +26,7 @@ async def test_a_stated_result_stands_for_the_call(rig, protocol):
     ("hook", "status", "counts"),
     [
         (lambda arguments: Executed("found"), "completed", (2, 1, 0)),
-        (lambda arguments: NotExecuted(), "completed", (2, 2, 0)),
+        (lambda arguments: NotExecuted(), "waiting", (1, 1, 0)),  # The request may still arrive.
         (lambda arguments: None, "waiting", (1, 1, 0)),
         (lambda arguments: 1 / 0, "waiting", (1, 1, 0)),
         (lambda arguments: Executed(object()), "waiting", (1, 1, 0)),
@@ -39,9 +39,8 @@ async def test_the_reconcile_hook_is_asked_before_a_person(rig, hook, status, co
     assert (turn.status, rig.counts(turn), turn.usage.tool_calls) == (status, counts, counts[1])
 
 
-@pytest.mark.parametrize("terms", [{"effect": "idempotent"}, {"reconcile": lambda _: NotExecuted()}])
-async def test_safe_retries_are_bounded_and_each_is_charged(rig, terms):
-    await rig.serve(UNSURE, "Done", tools=[rig.tool("unsure", never_sure, **terms)])
+async def test_safe_retries_are_bounded_and_each_is_charged(rig):
+    await rig.serve(UNSURE, "Done", tools=[rig.tool("unsure", never_sure, effect="idempotent")])
     turn = await rig.run()
     assert (turn.stop_reason, rig.counts(turn), turn.usage.tool_calls) == ("tool_failed", (1, 3, 0), 3)
 
@@ -55,13 +54,12 @@ async def timed_out(rig, **terms):
     return turn
 
 
-async def test_a_late_result_is_kept_and_not_executed_is_then_refused(rig):
+async def test_a_late_result_ends_the_review(rig):
     first = await timed_out(rig, reconcile=lambda _: NotExecuted())  # not believed while the body runs
     rig.gate.open()
-    await rig.until(lambda: rig.records("tool_result"))
-    with pytest.raises(Refused, match="did run"):
+    turn = await rig.ended(f"{first.task_id}.2")
+    with pytest.raises(Refused, match="not waiting"):
         await rig.client.resolve(first, not_executed=True)
-    turn = await rig.client.resume(first)
     assert (turn.text, rig.counts(turn), "late" in rig.prompt()) == ("Done", (2, 1, 0), True)
 
 
@@ -100,7 +98,7 @@ async def test_an_unknown_outcome_outlasts_a_prune_and_is_resolved_with_no_turn_
 
 
 async def test_a_tool_gets_a_stable_key_and_values_that_the_model_can_neither_see_nor_set(rig):
-    @tool
+    @tool(repeatable=True)
     def pay(context: ToolContext) -> str:
         rig.ran.append(context)
         return never_sure(0) if len(rig.ran) == 1 else "paid"
@@ -139,7 +137,7 @@ async def test_a_cancel_aborts_inference_and_records_it(rig):
     assert (await rig.run()).text == "Next"
 
 
-@pytest.mark.parametrize("effect", ["read_only", "write"])
+@pytest.mark.parametrize("effect", ["idempotent", "write"])
 async def test_a_cancel_lets_a_running_tool_finish_and_keeps_its_result(rig, effect):
     async def slow() -> str:
         return rig.note("slow", await asyncio.to_thread(rig.gate.hold, "at last"))
@@ -148,7 +146,7 @@ async def test_a_cancel_lets_a_running_tool_finish_and_keeps_its_result(rig, eff
     await rig.start()
     await rig.gate.reached()
     cancelling = asyncio.create_task(rig.client.cancel(rig.name))
-    await rig.until(lambda: rig.history_has("workflow_execution_cancel_requested", "workflow_task_completed"))
+    await rig.until(lambda: rig.records("cancel_requested"))
     assert (await rig.client.report(rig.name)).status == "running"
     rig.gate.open()
     turn = await cancelling
@@ -193,8 +191,7 @@ async def test_a_forced_cancel_leaves_a_running_write_unknown_until_its_result_c
     held = await rig.run()
     assert (held.pending.kind, held.pending.tool, rig.ran) == ("review", "slow", ["slow"])
     rig.gate.open()
-    await rig.until(lambda: rig.records("tool_result"))
-    assert ((await rig.client.resume(held)).text, rig.ran) == ("Done", ["slow", "pay"])
+    assert ((await rig.ended(f"{held.task_id}.2")).text, rig.ran) == ("Done", ["slow", "pay"])
 
 
 async def test_a_turn_that_an_operator_terminated_is_closed_by_the_next(rig):

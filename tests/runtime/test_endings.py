@@ -41,7 +41,7 @@ ENDINGS = {
     "rejected": (["Done", "Again"], check(Rejected("no")), "completion_rejected", (1, 0, 0)),
     "check raises": (["Done"], {"completion_check": broken}, "policy_error", (1, 0, 0)),
     "three alike": (looks(1, 1, 2, 2, 2, 3), {}, "no_progress", (5, 5, 0)),
-    "budget": ([PAY, PAY, "Done"], budget(tool_calls=1), "budget_exhausted", (2, 1, 0)),
+    "budget": ([PAY, call("pay", n=1), "Done"], budget(tool_calls=1), "budget_exhausted", (2, 1, 0)),
     "overflow": (["Done"], {"instructions": "word " * 9000}, "context_overflow", (0, 0, 0)),
     "permanent failure": ([fail(401), "Done"], {}, "model_error", (1, 0, 0)),
     "cut by length": ([raw("Don", "length"), "Done"], {}, "model_error", (1, 0, 0)),

@@ -132,10 +132,10 @@ async def test_a_reply_reaches_the_model_with_its_question_and_is_no_approval(ri
 
 
 async def test_an_approval_covers_one_call_and_a_denial_ends_the_task(rig, protocol):
-    await rig.serve(call("refund", n=5), call("refund", n=5), "Done")
+    await rig.serve(call("refund", n=5), call("refund", n=6), "Done")
     first = await rig.run()
     second = await rig.client.approve(first, by="desk")
-    assert (second.pending.arguments, rig.ran) == ({"n": 5}, ["refund"])
+    assert (second.pending.arguments, rig.ran) == ({"n": 6}, ["refund"])
     with pytest.raises(Refused, match="not waiting"):
         await rig.client.approve(first)
     turn = await rig.client.deny(second, "Twice?", by="audit")
@@ -165,11 +165,10 @@ async def test_guards_can_only_deny_and_a_faulty_check_allows_nothing(rig, terms
     assert turn.usage.tool_calls == runs
 
 
-@pytest.mark.parametrize("change", ["removed", "guarded", "poorer"])
+@pytest.mark.parametrize("change", ["guarded", "poorer"])
 async def test_todays_permissions_apply_after_a_wait(rig, change):
     first = await park(rig, "approval")
     options, ending = {
-        "removed": ({"tools": []}, "denied"),
         "guarded": ({"tools": [rig.tool("refund", approval=True, guards=[lambda _: False])]}, "denied"),
         "poorer": ({"budget": Budget(tool_calls=0)}, "budget_exhausted"),
     }[change]
@@ -182,13 +181,14 @@ async def test_todays_permissions_apply_after_a_wait(rig, change):
     ("steps", "options", "ending", "counts"),
     [
         ([call("refund", n=n) for n in range(4)], {"max_steps": 3}, "step_limit", (3, 3, 0)),
-        ([BAD, call("refund"), BAD, call("refund"), BAD], {}, "correction_limit", (5, 2, 2)),
-        ([call("refund")] * 4, {}, "no_progress", (3, 3, 0)),
-        ([call("refund")] * 3, {"budget": Budget(steps=2)}, "budget_exhausted", (2, 2, 0)),
+        ([BAD, call("refund"), BAD, call("refund", n=1), BAD], {}, "correction_limit", (5, 2, 2)),
+        ([call("view")] * 4, {}, "no_progress", (3, 3, 0)),
+        ([call("refund", n=n) for n in range(3)], {"budget": Budget(steps=2)}, "budget_exhausted", (2, 2, 0)),
     ],
 )
 async def test_a_wait_buys_no_more_steps(rig, steps, options, ending, counts):
-    await rig.serve(*steps, **options)
+    view = rig.tool("view", effect="read_only", approval=True)
+    await rig.serve(*steps, tools=[*rig.stock(), view], **options)
     turn = await rig.run()
     while turn.pending:
         turn = await rig.client.approve(turn)

@@ -1,7 +1,6 @@
 """How an agent talks to a model: the prompt that goes out, and the action that comes back."""
 
 from jingwei.core.protocol.answer_text import AnswerText
-from jingwei.core.protocol.messages import render, with_remark
 from jingwei.core.protocol.prompt import RESERVED, Prompt, build_prompt
 from jingwei.core.protocol.reading import read_action, read_answer
 
@@ -12,6 +11,4 @@ __all__ = [
     "build_prompt",
     "read_action",
     "read_answer",
-    "render",
-    "with_remark",
 ]

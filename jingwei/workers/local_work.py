@@ -1,0 +1,46 @@
+"""Inference inside a workflow task, where Temporal neither queues it nor ends it at shutdown."""
+
+import asyncio
+from typing import Any
+
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from jingwei.activities.dispatch import perform
+from jingwei.activities.services import Services
+from jingwei.core.work import Infer, Outcome, Work
+from jingwei.workflows.wire import DECLINED
+
+GRACE_SECONDS = 2
+
+
+class LocalWork:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._inferring: set[asyncio.Task[Any]] = set()
+
+    async def perform(self, work: Work[Outcome]) -> Outcome:
+        if not isinstance(work, Infer):
+            return await perform(self._services, work)
+        if not self._has_room(work):
+            quiet = ApplicationErrorCategory.BENIGN
+            raise ApplicationError("This worker cannot take it now.", type=DECLINED, category=quiet)
+        task = asyncio.current_task()
+        assert task is not None
+        self._inferring.add(task)
+        try:
+            return await perform(self._services, work)
+        finally:
+            self._inferring.discard(task)
+
+    def wind_down(self) -> None:
+        """Begin no more inference, and soon hand what is still running to another worker."""
+        self._services.is_draining = True
+        asyncio.get_running_loop().call_later(GRACE_SECONDS, self._interrupt)
+
+    def _interrupt(self) -> None:
+        for task in self._inferring:
+            task.cancel()
+
+    def _has_room(self, work: Infer) -> bool:
+        compiled = self._services.agents.get(work.at.agent)
+        return not (self._services.is_draining or (compiled and compiled.gateway(work.fallback).is_full))
