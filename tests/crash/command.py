@@ -30,7 +30,7 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="keep the journal in a throwaway PostgreSQL")
     parser.add_argument("--signal", type=str.upper, choices=[sent.name for sent in matrix.SIGNALS])
     parser.add_argument("--only", default="", metavar="TEXT", help="only cases with TEXT in their name")
-    parser.add_argument("--at-once", type=int, default=16, choices=range(1, 33), metavar="1..32")
+    parser.add_argument("--at-once", type=int, default=32, choices=range(1, 65), metavar="1..64")
     options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="jingwei-crash-"))
     with Postgres() if options.postgres else nullcontext() as postgres:
         outcomes = asyncio.run(run(options, folder, postgres and postgres.new_database()))

@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.crash.rig import open_rig, until
+from tests.crash.rig import LONG_STORY, STORY, open_rig, orders_in, until
 from tests.crash.worker import Fault
 
 EFFECTS = ("write", "idempotent", "read_only")
@@ -32,44 +32,64 @@ class Outcome:
     repeats: int = 0
 
 
+def _open_rig(address, folder, store, effect):
+    return open_rig(address, folder, store, effect=effect, story=LONG_STORY if effect == "write" else STORY)
+
+
 async def discover(address, folder, store, effect, signals=(signal.SIGKILL,)):
-    """The cases for one effect. They come from an undisturbed run, so they follow the code."""
-    async with open_rig(address, folder, store, effect=effect) as rig:
+    """The cases for one effect. They come from an undisturbed run, so they follow the code.
+
+    A `write` tool gets every point of the long story. The tool's effect changes nothing outside its own
+    calls, so the other two effects get only the points in and around a call.
+    """
+    async with _open_rig(address, folder, store, effect) as rig:
         await rig.worker()
         await rig.check_story(await rig.finish(await rig.start()))
-    points = [(f"inference {number + 1}", ()) for number in range(rig.requests[rig.name])]
+    writes, points = rig.setup.lines("writes"), []
+    if effect == "write":
+        points += [(f"inference {number + 1}", ()) for number in range(rig.requests[rig.name])]
+    else:
+        writes = [write for write in writes if {"tool_call", "tool_result"} & set(write["kinds"])]
     for side in ("before", "after"):
         points += [(f"{side} effect {order}", ()) for order in rig.effects()]
-        points += [(f"{side} write {w['number']}", tuple(w["kinds"])) for w in rig.setup.lines("writes")]
-    return [Case(effect, sent, point, writes) for sent in signals for point, writes in points]
+        points += [(f"{side} read {order}", ()) for order in orders_in(rig.story, "price")]
+        points += [(f"{side} write {write['number']}", tuple(write["kinds"])) for write in writes]
+    return [Case(effect, sent, point, kinds) for sent in signals for point, kinds in points]
 
 
 async def run_case(address, folder, store, case):
-    async with open_rig(address, folder, store, effect=case.effect) as rig:
-        victim = await rig.worker(Fault(case.point, case.signal))
+    async with _open_rig(address, folder, store, case.effect) as rig:
+        victim, orders = await rig.worker(Fault(case.point, case.signal)), orders_in(rig.story, "pay")
         async with asyncio.TaskGroup() as group:
-            group.create_task(_replace(rig, victim, case))
-            turn = await rig.finish(await rig.start())
+            finishing = group.create_task(rig.finish(await rig.start()))
+            group.create_task(_replace(rig, victim, case, finishing))
+        turn = finishing.result()
         if case.signal == signal.SIGSTOP:  # Whatever the woken worker still does must be in the check.
             victim.terminate()
         assert await rig.exit_of(victim) == (-signal.SIGKILL if case.signal == signal.SIGKILL else 0)
         await rig.check_story(turn)
+        if case.signal == signal.SIGKILL:
+            assert rig.requests[rig.name] <= len(rig.story) + 1, "one kill cost more than one inference"
         if case.signal == signal.SIGTERM:
-            assert (rig.effects(), rig.reviews[rig.name]) == ([1, 2], [])
-        return Outcome(case, None, rig.reviews[rig.name], len(rig.effects()) - 2)
+            assert (rig.effects(), rig.reviews[rig.name]) == (orders, [])
+        return Outcome(case, None, rig.reviews[rig.name], len(rig.effects()) - len(orders))
 
 
-async def _replace(rig, victim, case):
-    await rig.fault_of(victim)
+async def _replace(rig, victim, case, finishing):
+    await until(lambda: rig.setup.lines("faults", pid=victim.pid) or finishing.done())
+    try:
+        await asyncio.wait_for(rig.fault_of(victim), 10)
+    except TimeoutError:
+        raise AssertionError("the Task ended, and the worker never came to this point") from None
     if case.point != "before write 1":  # The journal does not know the Session yet.
         await rig.look()
     successor = await rig.worker()
     if case.signal == signal.SIGSTOP:  # Woken this early, the two work on the same Turn at once.
-        await until(lambda: rig.setup.lines("writes", pid=successor.pid))
+        await until(lambda: rig.setup.lines("writes", pid=successor.pid) or finishing.done())
         rig.thaw()
 
 
-async def run_cases(address, folder, store, cases, at_once=16):
+async def run_cases(address, folder, store, cases, at_once=32):
     """Recovery is mostly waiting for a timeout, so cases run side by side, each with an agent of its own."""
     slots = asyncio.Semaphore(at_once)
 

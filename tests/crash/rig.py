@@ -6,7 +6,7 @@ import os
 import signal
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from uuid import uuid4
 
 import jingwei
@@ -19,6 +19,13 @@ PATIENCE = 150
 
 STORY = (call("pay", order=1), ask("Anything else?"), call("pay", order=2), "Done.")
 """Three Turns: a call and a question; a call that needs approval; that call and the answer."""
+
+LONG_STORY = (
+    *STORY[:2],
+    call("price", order=2) + call("price", order=3) + call("pay", order=2) + call("pay", order=3),
+    "Done.",
+)
+"""The same, but the approval comes in the middle of a step of two reads and two writes."""
 
 _ANSWERS = {
     "question": {"kind": "reply", "text": "Order 2 as well."},
@@ -52,12 +59,30 @@ async def until(condition):
 
 def follow(story):
     """A model whose reply depends on the conversation alone, so a repeated request gets the same one."""
-    return lambda request: story[sum(message["role"] == "assistant" for message in request["messages"])]
+    questions = {action["question"] for action in _actions(story) if "question" in action}
+    actions_before = [0, *accumulate(len(_actions([step])) for step in story)]
+
+    def reply(request):
+        said = [message for message in request["messages"] if message["role"] == "assistant"]
+        taken = sum(
+            len(message.get("tool_calls", ())) + (message["content"] in questions) for message in said
+        )
+        return story[actions_before.index(taken)]
+
+    return reply
+
+
+def _actions(story):
+    return [action for step in story if not isinstance(step, str) for action in step.actions]
+
+
+def orders_in(story, tool):
+    return [action["arguments"]["order"] for action in _actions(story) if action.get("name") == tool]
 
 
 @asynccontextmanager
-async def open_rig(address, folder, store=None, *, model=None, **settings):
-    rig, name = Rig(model or follow(STORY)), f"a{uuid4().hex[:10]}"
+async def open_rig(address, folder, store=None, *, story=STORY, model=None, **settings):
+    rig, name = Rig(story, model or follow(story)), f"a{uuid4().hex[:10]}"
     folder = folder / name
     folder.mkdir()
     with ScriptedModel(rig.infer) as server:
@@ -76,7 +101,8 @@ async def open_rig(address, folder, store=None, *, model=None, **settings):
 class Rig:
     """A Task's message is its Session's name, which is how the model server tells Sessions apart."""
 
-    def __init__(self, model):
+    def __init__(self, story, model):
+        self.story = story
         self.workers, self.requests, self.reviews = [], Counter(), defaultdict(list)
         self.resent, self._model, self._wires = 0, model, []
         self._spending, self._reading = defaultdict(list), defaultdict(asyncio.Lock)
@@ -136,10 +162,12 @@ class Rig:
             self._spending[session].append(report)
         return report
 
-    async def settled(self, session=None):
+    async def settled(self, session=None, *, after=None):
+        """The Session's report once it is at rest, in a later Turn than `after` if that is given."""
+
         async def ended():
             report = await self.look(session)
-            return report.status != "running" and report
+            return report.status != "running" and report.turn_id != after and report
 
         return await until(ended)
 
@@ -151,6 +179,11 @@ class Rig:
                 handle = await self.client.answer(turn, **given, request_id=turn.turn_id)
             except jingwei.Unavailable:  # No worker took it in time. Its ID makes it safe to send again.
                 self.resent += 1
+            except jingwei.Refused as refusal:
+                if (turn.pending.kind, refusal.reason) != ("review", "stale"):
+                    raise
+                # The call's own result has arrived, and has ended the review.
+                return await self.settled(turn.session_id, after=turn.turn_id)
             else:
                 return await handle.result()
 
@@ -158,7 +191,7 @@ class Rig:
         """Tell the truth. While the process that claimed the call lives, that means waiting for it."""
         held, session = turn.pending, turn.session_id
         claims = await self.records("tool_call", session=session)
-        pid = next(claim for claim in reversed(claims) if claim.key.startswith(held.call_key)).body["pid"]
+        pid = [claim for claim in claims if claim.key.startswith(f"{held.call_key}/")][-1].body["pid"]
         claimant = next(process for process in self.workers if process.pid == pid)
 
         async def arrived():
@@ -204,7 +237,8 @@ class Rig:
         spent, entries = sum(tasks.values(), jingwei.Usage()), self.setup.lines("entries", session=session)
         assert spent.model_requests >= self.requests[session], "the model served a request free of charge"
         assert spent.input_tokens >= 10 * self.requests[session], "the model read tokens free of charge"
-        assert spent.tool_calls >= len(entries), "a tool ran free of charge"
+        reads = self.setup.lines("reads", session=session)
+        assert spent.tool_calls >= len(entries) + len(reads), "a tool ran free of charge"
 
         if self.setup.effect == "write":
             repeats = len(entries) - len({entry["key"] for entry in entries})
@@ -212,14 +246,17 @@ class Rig:
             assert repeats <= len(allowed), "a write began again, and nobody had said that it did not run"
 
     async def check_story(self, turn):
-        """The Task of `STORY` has completed, and each order was paid as often as its effect allows."""
+        """The Task of the story has completed, and each order was paid as often as its effect allows."""
         session = turn.session_id
         assert (turn.status, turn.text) == ("completed", "Done."), (turn.stop_reason, turn.message)
         await self.check(session)
         calls = {(line["order"], line["key"]) for line in self.setup.lines("effects", session=session)}
-        assert sorted(order for order, _ in calls) == [1, 2], "a call's key changed between attempts"
+        orders = orders_in(self.story, "pay")
+        assert sorted(order for order, _ in calls) == orders, "a call's key changed between attempts"
+        read = {line["order"] for line in self.setup.lines("reads", session=session)}
+        assert read == set(orders_in(self.story, "price"))
         if self.setup.effect == "write":
-            assert self.effects(session) == [1, 2]
+            assert self.effects(session) == orders
         else:
             assert not self.reviews[session]
         assert not turn.notices, turn.notices

@@ -1,6 +1,7 @@
 """An operator resets or terminates a run, or a tool outlives its timeout."""
 
 import asyncio
+from itertools import product
 from uuid import uuid4
 
 import pytest
@@ -18,10 +19,13 @@ def workflow(rig, run_id=None):
 
 
 async def reset_points(rig, run_id):
-    history = await workflow(rig, run_id).fetch_history()
-    return [
-        e.event_id for e in history.events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-    ]
+    """A run that is still in its first chain of local activities has none yet, so this waits for one."""
+
+    async def completed_tasks():
+        events = (await workflow(rig, run_id).fetch_history()).events
+        return [e.event_id for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED]
+
+    return await until(completed_tasks)
 
 
 async def reset(rig, run_id, event_id):
@@ -52,11 +56,85 @@ async def test_resetting_the_current_run_inside_a_write_does_not_run_it_again(ri
     (run,) = await runs(rig)
     await reset(rig, run, (await reset_points(rig, run))[0])
 
-    turn = await rig.settled()
-    assert (turn.pending.kind, rig.requests[rig.name]) == ("review", 1)
+    await asyncio.sleep(2)  # The new run finds the claim, and waits for its holder.
+    assert (len(rig.setup.lines("entries")), rig.requests[rig.name]) == (1, 1)
     rig.release()
-    await rig.check_story(await rig.finish(turn))
-    assert (rig.reviews[rig.name], rig.requests[rig.name]) == (["continue"], 4)
+    await rig.check_story(await rig.finish(await rig.settled()))
+    assert (rig.reviews[rig.name], rig.requests[rig.name]) == ([], 4)
+
+
+async def test_no_write_starts_half_a_second_after_a_cancel_a_terminate_or_a_reset_in_temporal(
+    new_rig, together
+):
+    story = (call("price", order=1) + call("pay", order=1), "Done.")
+
+    async def intervene(variant):
+        action, point = variant
+        async with new_rig(story=story, guarded=True) as rig:
+            worker = await rig.worker(Fault(point, hold=True))
+            handle = await rig.start()
+            await rig.fault_of(worker)
+            (run,) = await runs(rig)
+            if action == "reset":
+                await reset(rig, run, (await reset_points(rig, run))[0])
+            else:
+                await getattr(workflow(rig), action)()
+            await asyncio.sleep(0.6)
+            rig.release()
+
+            if action == "reset":  # The new run pays, and the old one must not pay as well.
+                turn = await rig.finish(await rig.settled())
+            else:
+                turn = await handle.result()
+            worker.terminate()  # Whatever the old run still does must be in the count.
+            await rig.exit_of(worker)
+            expected = {"cancel": ("cancelled", 0), "terminate": ("terminated", 0), "reset": ("completed", 1)}
+            assert (turn.stop_reason or turn.status, len(rig.setup.lines("entries"))) == expected[action]
+            assert not rig.reviews[rig.name]
+
+    await together(
+        intervene, *product(["cancel", "terminate", "reset"], ["inference 1", "after read 1", "guard 1"])
+    )
+
+
+async def test_a_stray_signal_during_a_write_neither_runs_it_again_nor_holds_it_for_review(new_rig, together):
+    async def signal_at(variant):
+        point, seconds = variant
+        async with new_rig() as rig:
+            worker = await rig.worker(Fault(point, hold=True))
+            finishing = asyncio.create_task(rig.finish(await rig.start()))
+            await rig.fault_of(worker)
+            await workflow(rig).signal("unheard_of", "Hello?")
+            await workflow(rig).signal("answer", {"to": "0" * 16 + ".1", "kind": "not_executed"})
+            await asyncio.sleep(seconds)
+            rig.release()
+            await rig.check_story(await finishing)
+            assert (len(rig.setup.lines("entries")), rig.reviews[rig.name]) == (2, [])
+
+    # After three seconds, the signal has reached the run while the write still goes on.
+    await together(signal_at, ("after effect 1", 0), ("before effect 1", 3), ("after effect 2", 0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [7, 30])
+async def test_a_write_that_blocks_its_workers_event_loop_is_not_run_again_by_another(
+    new_rig, together, seconds
+):
+    """Temporal gives the Turn to the second worker, whose hook truthfully finds no payment yet."""
+
+    async def block(reconciles):
+        async with new_rig(blocks_loop=True, reconciles=reconciles) as rig:
+            blocked = await rig.worker(Fault("before effect 1", hold=True))
+            handle = await rig.start()
+            await rig.fault_of(blocked)
+            await rig.worker()
+            await asyncio.sleep(seconds)
+            assert len(rig.setup.lines("entries")) == 1
+            rig.release()
+            await rig.check_story(await rig.finish(handle))
+            assert seconds == 30 or not rig.reviews[rig.name], "a live claim was taken for a dead one"
+
+    await together(block, False, True)
 
 
 async def test_resetting_a_run_keeps_the_time_that_it_had_spent(rig):
@@ -93,7 +171,7 @@ async def test_resetting_the_last_run_of_a_finished_task_pays_nothing_again(rig)
 
 
 async def test_a_terminated_turn_is_closed_by_the_next_and_its_unknown_write_still_needs_review(new_rig):
-    replies = iter([call("pay", order=1), call("pay", order=1), "Done."])
+    replies = iter([call("pay", order=1), call("pay", order=3), "Done."])
     async with new_rig(model=lambda request: next(replies)) as rig:
         worker = await rig.worker(Fault("after effect 1", hold=True))
         handle = await rig.start()
@@ -106,7 +184,7 @@ async def test_a_terminated_turn_is_closed_by_the_next_and_its_unknown_write_sti
         turn = await (await rig.start()).result()
         assert (turn.pending.kind, rig.effects()) == ("review", [1])
         turn = await rig.finish(turn)
-        assert (turn.status, rig.effects()) == ("completed", [1])
+        assert (turn.status, rig.effects()) == ("completed", [1, 3])
         first = (await rig.records("turn_closed"))[0].body["report"]
         assert (first["stop_reason"], first["usage"]["tool_calls"]) == ("terminated", 1)
         await rig.check()

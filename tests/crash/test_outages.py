@@ -80,10 +80,10 @@ def disk(request, tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-async def test_a_full_journal_stops_a_write_before_its_effect(new_rig, disk):
+async def test_a_full_journal_stops_a_write_before_its_effect(new_rig, disk, claim):
     store, fill, free = disk
     async with new_rig(store) as rig:
-        worker = await rig.worker(Fault("before write 4", hold=True))  # the call's claim
+        worker = await rig.worker(Fault(f"before {claim}", hold=True))
         handle = await rig.start()
         await rig.fault_of(worker)
         fill(worker)

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import random
+from contextlib import suppress
 from signal import SIGKILL, SIGSTOP, SIGTERM
 
 import pytest
 
-from jingwei import Budget, Refused
+from jingwei import Budget, NoWorker, Refused
 from jingwei.testing import ask, call
 from tests.crash import matrix
 from tests.crash.rig import follow
@@ -84,7 +85,7 @@ async def test_sigterm_drains_a_running_tool_and_hands_a_running_inference_on(ne
 
 
 @pytest.mark.slow
-async def test_a_frozen_worker_that_wakes_after_the_task_is_over_changes_nothing(new_rig, together):
+async def test_a_frozen_worker_that_wakes_after_the_task_is_over_changes_nothing(new_rig, together, claim):
     async def freeze_at(point):
         async with new_rig() as rig:
             frozen = await rig.worker(Fault(point, SIGSTOP))
@@ -99,7 +100,7 @@ async def test_a_frozen_worker_that_wakes_after_the_task_is_over_changes_nothing
             await rig.check_story(turn)
             assert ((await rig.look()).usage, rig.requests[rig.name]) == (turn.usage, requests)
 
-    await together(freeze_at, "inference 1", "before write 4")  # The fourth write is the call's claim.
+    await together(freeze_at, "inference 1", f"before {claim}")
 
 
 @pytest.mark.slow
@@ -160,6 +161,20 @@ async def test_a_cancel_sent_while_no_worker_lives_ends_the_turn_and_keeps_the_u
 
 
 @pytest.mark.slow
+async def test_a_cancel_accepted_while_no_worker_lives_keeps_the_next_worker_from_paying(rig):
+    killed = await rig.worker(Fault("inference 1", SIGKILL))
+    handle = await rig.start()
+    await rig.exit_of(killed)
+    cancelling = asyncio.create_task(rig.client.cancel(rig.name))
+    await asyncio.wait([cancelling], timeout=2)
+    await rig.worker()
+    with suppress(NoWorker):  # The cancel stands all the same.
+        await cancelling
+    assert ((await handle.result()).status, rig.setup.lines("entries")) == ("cancelled", [])
+    await rig.check()
+
+
+@pytest.mark.slow
 async def test_a_frozen_worker_that_still_polls_does_not_stop_new_tasks(rig):
     frozen = await rig.worker()
     await rig.check_story(await rig.finish(await rig.start("warm")))
@@ -169,9 +184,9 @@ async def test_a_frozen_worker_that_still_polls_does_not_stop_new_tasks(rig):
 
 
 @pytest.mark.slow
-async def test_a_worker_frozen_inside_a_transaction_loses_its_lock_on_postgres(new_rig, postgres):
+async def test_a_worker_frozen_inside_a_transaction_loses_its_lock_on_postgres(new_rig, postgres, claim):
     async with new_rig(postgres.new_database()) as rig:
-        frozen = await rig.worker(Fault("inside write 4", SIGSTOP))
+        frozen = await rig.worker(Fault(f"inside {claim}", SIGSTOP))
         handle = await rig.start()
         await rig.fault_of(frozen)
         await rig.worker()

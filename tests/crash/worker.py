@@ -41,6 +41,9 @@ class Setup:
     """What a call's first attempt returns in place of its text."""
     reconciles: bool = False
     delegates: bool = False
+    guarded: bool = False
+    blocks_loop: bool = False
+    """The tool is async, so that holding it holds the worker's whole event loop."""
     options: dict = field(default_factory=dict)
 
     def note(self, file, **line):
@@ -84,20 +87,36 @@ def build_agent(setup, wire):
         wire.reach(f"after effect {order}")
         return (context.attempt == 1 and setup.first_result) or f"paid {order}"
 
+    async def pay_on_the_loop(order: int, context: ToolContext):
+        return pay(order, context)
+
+    @tool(effect="read_only")
+    def price(order: int, context: ToolContext):
+        """Look up an order's price."""
+        wire.reach(f"before read {order}")
+        setup.note("reads", session=context.session_id, order=order)
+        wire.reach(f"after read {order}")
+        return f"price {order}"
+
+    def guard(arguments):
+        wire.reach(f"guard {arguments['order']}")
+
     def look_up(arguments, context):
         paid = setup.lines("effects", key=context.call_key)
         return Executed(f"paid {arguments['order']}") if paid else NotExecuted()
 
     paying = tool(
-        pay,
+        pay_on_the_loop if setup.blocks_loop else pay,
+        name="pay",
+        guards=[guard] if setup.guarded else [],
         effect=setup.effect,
         timeout=setup.tool_timeout,
         approval=lambda arguments: arguments["order"] == 2,
         reconcile=look_up if setup.reconciles else None,
     )
     model = Model("scripted", base_url=setup.model_url, native_tools=True)
-    tools = [Agent("clerk", model=model, tools=[paying])] if setup.delegates else [paying]
-    return Agent(setup.name, model=model, tools=tools, **setup.options)
+    tools = [Agent("clerk", model=model, tools=[paying])] if setup.delegates else [paying, price]
+    return Agent(setup.name, model=model, tools=tools, max_calls=4, **setup.options)
 
 
 def wrap_writes(journal, setup, wire):
@@ -109,8 +128,8 @@ def wrap_writes(journal, setup, wire):
         number, kinds = next(numbers), []
 
         def watched(log):
-            last, result = log.last, work(log)
-            kinds[:] = [record.kind for record in log.scan(last)]
+            result = work(log)  # It may be run more than once. The last run is the one that is kept.
+            kinds[:] = [record.kind for record in log.written]
             wire.reach(f"inside write {number}")
             return result
 

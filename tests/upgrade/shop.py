@@ -118,8 +118,8 @@ async def leave_tasks(shop):
             while not [r async for r in client.records(turn.session_id, kinds=["answer_refused"])]:
                 await asyncio.sleep(0.05)
 
-        async def deny():
-            await say_more(await client.deny(await run("denied", "approval"), "Legal hold"))
+        async def deny(state):
+            await say_more(await client.deny(await run(state, "approval"), "Legal hold"))
 
         async def fail():
             await say_more(await run("failed_write", "tool_failed"))
@@ -136,7 +136,8 @@ async def leave_tasks(shop):
             run("model_error", "model_error"),
             run("resumed_model_error", "model_error"),
             refuse_a_signal(),
-            deny(),
+            deny("denied"),
+            deny("denied_at_once"),
             fail(),
         )
         await run("expiring", "approval", "impatient")

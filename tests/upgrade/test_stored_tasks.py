@@ -43,6 +43,7 @@ SCRIPTS = {
     "sub_agent": [PAY, "delegate", call("pay", order=3), REFUND, "Refunded.", "Done."],
     "custom_agent": [raw("a note")],
     "denied": [PAY, REFUND, "At nine.", "Done."],
+    "denied_at_once": [REFUND, PAY, "At nine.", "Done."],
     "failed_write": [PAY, call("wire", order=2, trouble="fails"), "At nine.", "Done."],
     "model_error": [PAY, fail(400), "Done."],
     "resumed_model_error": [PAY, fail(400), "Done."],
@@ -120,9 +121,7 @@ class Upgrade:
         records = [record async for record in self.client.records(session, kinds=["model_request"])]
         for record, sent in zip(records[: len(received)], received, strict=True):
             rebuilt = await self.client.model_input(session, record)
-            assert [_as_rebuilt(message) for message in rebuilt.messages] == [
-                _as_sent(message) for message in sent["messages"]
-            ]
+            assert list(map(_as_rebuilt, rebuilt.messages)) == list(map(_as_sent, sent["messages"]))
             tools = [(tool.name, tool.parameters) for tool in getattr(rebuilt.constraint, "tools", ())]
             assert tools == [
                 (t["function"]["name"], t["function"]["parameters"]) for t in sent.get("tools", ())
@@ -191,6 +190,8 @@ class Upgrade:
         assert turn.text == "At nine."
         return await self.say_more(turn), ["pay 1"]
 
+    denied_at_once = denied
+
     async def failed_write(self, turn):
         assert turn.text == "At nine."
         return await self.say_more(turn), ["pay 1", "wire 2"]
@@ -199,7 +200,8 @@ class Upgrade:
         assert turn.stop_reason == "model_error"
         return await self.say_more(turn), ["pay 1"]
 
-    resumed_model_error = model_error
+    async def resumed_model_error(self, turn):
+        return await self.client.resume(turn.session_id), ["pay 1"]
 
     async def killed_in_a_write(self, turn):
         return await self.review(await self.go_on(turn))
