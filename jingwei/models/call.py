@@ -1,4 +1,4 @@
-"""One admitted call: a slot, a deadline, and one attempt at a time."""
+"""One call: its deadline, its one attempt, and what has been streamed of it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -30,19 +30,14 @@ class Call:
         """What has been streamed so far. It is for diagnosis, never for action."""
         return self._fragments.response()
 
-    async def send(
-        self, request: Request, on_delta: OnDelta | None = None, *, stream: bool | None = None
-    ) -> Response:
+    async def send(self, request: Request, on_delta: OnDelta | None, *, stream: bool) -> Response:
         """Make exactly one attempt. The response is complete, but not yet held to its constraint."""
-        fragments = self._fragments = Fragments()
 
         def collect(delta: Delta) -> None:
-            fragments.add(delta)
+            self._fragments.add(delta)
             if on_delta is not None:
                 on_delta(delta)
 
-        if stream is None:
-            stream = self._model.streams and getattr(self._model, request.constraint.kind, True) is True
         try:
             if asyncio.get_running_loop().time() >= self.deadline:
                 raise self._late(unsent=True)

@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Coroutine
 from typing import TYPE_CHECKING, Protocol, Self
 
 from jingwei.core.data import JsonObject
@@ -135,18 +134,6 @@ class Gateway:
                 return TokenCount(tokens=in_text + in_images, verified=not in_images)
         except TimeoutError:
             raise ModelError("timeout", "Counting tokens took longer than the model's timeout.") from None
-
-    @asynccontextmanager
-    async def admit(self, timeout: float | None = None, wait: bool = True) -> AsyncIterator[Call]:
-        """Hold a slot. The deadline starts now. With `wait`, a full queue is no error."""
-        if not wait:
-            self._scheduler.check_room()
-        call = Call(self.model, self._attempt, timeout)
-        await self._scheduler.acquire(call.deadline)
-        try:
-            yield call
-        finally:
-            self._scheduler.release()
 
     async def call(
         self,

@@ -1,5 +1,7 @@
 """Real models on a real llama.cpp. The first run downloads 7 GB, and each test takes minutes."""
 
+import json
+
 import pytest
 
 from jingwei import Agent, Image, Model
@@ -31,8 +33,11 @@ async def test_a_thinking_model_refunds_once_across_a_wait_and_a_kill(thinking_m
             else:
                 turn = await client.resolve(turn, executed="Refunded 3500 cents on order 42.")
         print(waits, turn.usage, turn.text or turn.message)
-        assert (turn.status, refunds.read_text()) == ("completed", "42 3500\n")
-        assert waits[-2:] == ["approval", "review"]
+        records = client.records(turn.session_id, kinds=["model_response"])
+        responses = [record.body["response"] async for record in records]
+        assert turn.status == "completed", json.dumps(responses, indent=1)
+        assert refunds.read_text() == "42 3500\n" and waits[-2:] == ["approval", "review"]
+        assert any(response["reasoning"] for response in responses)
 
 
 async def test_a_vision_model_answers_about_an_attached_image():
