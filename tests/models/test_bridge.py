@@ -150,6 +150,13 @@ async def test_a_reply_that_is_not_the_api_is_a_typed_failure_that_names_the_ser
     )
 
 
+@pytest.mark.parametrize("api", ["responses"], indirect=True)
+async def test_every_item_says_what_it_is_as_llamacpp_demands(api, send, server):
+    past = Message(role="assistant", content="Hello")
+    await send(api.items(OSLO), Request(messages=(*ask().messages, past, *ask().messages)))
+    assert [item["type"] for item in server.requests[0][1]["input"]] == ["message"] * 3
+
+
 async def test_images_are_sent_from_the_user_and_from_a_tool(api, send, server):
     red, blue = Image(png()), Image(png(colour=(0, 0, 255)))
     messages = after(await send(api.items(OSLO)), api.declare().name, images=(blue,)).messages

@@ -42,10 +42,13 @@ async def test_a_thinking_model_refunds_once_across_a_wait_and_a_kill(thinking_m
 
 async def test_a_vision_model_answers_about_an_attached_image():
     with serve("vision") as url:
-        model = Model.llamacpp(base_url=url, images=True, timeout=1800)
-        async with local(Agent("eye", model=model)) as client:
+        # It is too small to follow the JSON protocol. With no tool on offer, it answers in plain text.
+        model = Model.llamacpp(base_url=url, images=True, native_tools=True, timeout=1800)
+        async with local(Agent("eye", model=model, can_ask=False)) as client:
             for name, colour in {"red": (255, 0, 0), "blue": (0, 0, 255)}.items():
                 picture = Image(png(256, 256, colour))
-                turn = await client.run("eye", "What colour is this image?", attachments=[picture])
+                turn = await client.run(
+                    "eye", "What colour is this image? Answer in one word.", attachments=[picture]
+                )
                 print(turn.usage, turn.text or turn.message)
                 assert name in turn.text.lower()

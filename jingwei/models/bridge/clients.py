@@ -1,7 +1,8 @@
 """pydantic-ai's model for one of our presets. Each provider's SDK is imported only for its own."""
 
+import json
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import httpx2
 from pydantic_ai.models import Model as TheirModel
@@ -12,9 +13,24 @@ Connect: TypeAlias = Callable[[str, Address, str, httpx2.AsyncClient], TheirMode
 """Takes the model's name, its address, a key, and the HTTP client to use."""
 
 
+class _TypingClient(httpx2.AsyncClient):
+    """A Responses message need not say that it is one, but llama.cpp refuses an assistant's that does not."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if request.method == "POST" and request.url.path.endswith("/responses"):
+            body = json.loads(await request.aread())
+            body["input"] = [{"type": "message"} | item if "role" in item else item for item in body["input"]]
+            headers = {name: value for name, value in request.headers.items() if name != "content-length"}
+            request = httpx2.Request(
+                "POST", request.url, headers=headers, json=body, extensions=request.extensions
+            )
+        return await super().send(request, **options)
+
+
 def http_client(address: Address) -> httpx2.AsyncClient:
     """Like our own: loopback skips the proxy, redirects are not followed, and the gateway keeps the time."""
-    return httpx2.AsyncClient(trust_env=not address.is_local, timeout=httpx2.Timeout(None, connect=10))
+    client = httpx2.AsyncClient if address.is_hosted else _TypingClient
+    return client(trust_env=not address.is_local, timeout=httpx2.Timeout(None, connect=10))
 
 
 def stop_botocore_retries(model: TheirModel) -> None:
