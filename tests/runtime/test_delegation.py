@@ -1,5 +1,6 @@
 """Tools that are something more: sub-agents, and MCP servers."""
 
+import asyncio
 import shutil
 import sys
 from functools import partial
@@ -7,8 +8,6 @@ from pathlib import Path
 from subprocess import run
 
 import psutil
-import asyncio
-
 import pytest
 
 from jingwei import Agent, Budget, ConfigError, MCPServer, Rejected, Worker
