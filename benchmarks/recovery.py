@@ -48,7 +48,7 @@ MEASURES = {
     "worker frozen in a write tool": (lose, "before effect 1", SIGSTOP, 15),
     "worker killed in inference": (lose, "inference 1", SIGKILL, 15),
     "worker frozen in inference": (lose, "inference 1", SIGSTOP, 15),
-    "cancel in inference": (cancel, "inference 1", None, 5),
+    "cancel in inference": (cancel, "inference 1", None, 1),
 }
 
 

@@ -11,7 +11,7 @@ from jingwei.activities.holders import Holders
 from jingwei.activities.session_cache import SessionCache
 from jingwei.core.budget import Budget
 from jingwei.core.errors import ConfigError
-from jingwei.core.report import Ending, Halt, stopped
+from jingwei.core.report import Ending, Halt, TurnReport, stopped
 from jingwei.core.work import UseTool, Work
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import Tool, Toolset
@@ -36,6 +36,9 @@ class Orchestrator(Protocol):
 
     async def end_review(self, session: str, turn: str) -> None:
         """The call that this Turn waits on has reported its own outcome, so let the Task go on."""
+
+    def announce(self, report: TurnReport) -> None:
+        """The Turn's ending is on disk."""
 
 
 class Services:

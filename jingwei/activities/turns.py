@@ -97,6 +97,7 @@ async def close_turn(services: Services, work: Close) -> Closed:
 
     report, closed, nothing_is_unknown = await services.transact(work, close, "durable")
     services.sessions.rest(at.session)
+    services.orchestrator.announce(report)
     if report.pending and report.pending.kind == "review" and nothing_is_unknown:  # It arrived just now.
         services.later(services.orchestrator.end_review(at.session, at.turn))
     return closed

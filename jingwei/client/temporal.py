@@ -23,6 +23,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from jingwei.client.early_reports import EarlyReports
 from jingwei.client.erasure import erase_history
 from jingwei.client.history import last_run_in, report_in
 from jingwei.client.transport import AlreadyOpen, LastRun, NoRun, Patience, Run
@@ -52,6 +53,7 @@ class TemporalTransport:
         """Those that a worker on this same connection serves."""
         self.exclusive = False
         """No other worker is expected."""
+        self.early_reports = EarlyReports()
         self._starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
     async def start(self, agent: str, session: str, start: Start) -> Run:
@@ -86,9 +88,7 @@ class TemporalTransport:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     raise NoRun from None
                 raise
-        return Run(
-            names.next_turn(answer.to), partial(self._ended, agent, session, unpack(Receipt, raw).run_id)
-        )
+        return self._run(agent, session, names.next_turn(answer.to), unpack(Receipt, raw).run_id)
 
     async def revive(self, agent: str, session: str, answer: Answer) -> Run:
         try:
@@ -128,6 +128,7 @@ class TemporalTransport:
                 await self._closing_event(names.agent_of(found.task_queue), session, found.run_id)
 
     async def last_run(self, session: str) -> LastRun | None:
+        await self.early_reports.let_close(session)
         with self._errors(), _unless_gone():
             history = await self.temporal.get_workflow_handle(session).fetch_history(skip_archival=True)
             return await last_run_in(history.events, session, self.temporal.data_converter.payload_codec)
@@ -150,6 +151,7 @@ class TemporalTransport:
         return run.task_queue in await self._journal.served_queues()
 
     async def _launch(self, agent: str, session: str, given: TurnInput) -> Run:
+        await self.early_reports.let_close(session)
         loop = asyncio.get_running_loop()  # Threads may share a client, and a semaphore serves one loop.
         if loop not in self._starting:
             self._starting[loop] = asyncio.Semaphore(_STARTS_AT_ONCE)
@@ -173,7 +175,13 @@ class TemporalTransport:
                 with suppress(RPCError):  # Leave no run behind to start by surprise.
                     await handle.terminate(reason="no worker")
                 raise await self._no_worker(agent, "The Turn was not started.")
-        return Run(given.turn_id(session, run_id), partial(self._ended, agent, session, run_id))
+        return self._run(agent, session, given.turn_id(session, run_id), run_id)
+
+    def _run(self, agent: str, session: str, turn: str, run_id: str) -> Run:
+        ended = partial(self._ended, agent, session, run_id)
+        return Run(
+            turn, self.early_reports.expect(session, turn, ended) if agent in self.local_agents else ended
+        )
 
     async def _ended(self, agent: str, session: str, run_id: str) -> TurnReport | None:
         event = await self._closing_event(agent, session, run_id)
@@ -201,6 +209,7 @@ class TemporalTransport:
                 await self._require_worker(agent, "The Turn is held up.")
 
     async def _describe(self, session: str) -> WorkflowExecutionDescription | None:
+        await self.early_reports.let_close(session)
         with self._errors(), _unless_gone():
             return await self.temporal.get_workflow_handle(session).describe()
         return None

@@ -121,6 +121,9 @@ class _InProcess:
         with suppress(JingweiError):
             await self.client.answer(session, "continue", to=turn)
 
+    def announce(self, report: TurnReport) -> None:
+        """The caller is about to get it from the Turn itself."""
+
     async def close(self) -> None:
         for session in list(self._running):
             await self._stop(session)

@@ -9,12 +9,12 @@ from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
-from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError, RPCStatusCode
 
 from jingwei.client.client import Client
+from jingwei.client.temporal import TemporalTransport
 from jingwei.core.errors import JingweiError, Unavailable
-from jingwei.core.report import CANCELLED, SUPERSEDED, Ending
+from jingwei.core.report import CANCELLED, SUPERSEDED, Ending, TurnReport
 from jingwei.core.work import UseTool
 
 _MOST_RUNS = 2048
@@ -22,8 +22,8 @@ _PATIENCE = timedelta(seconds=5)
 
 
 class TemporalOrchestrator:
-    def __init__(self, client: Client, temporal: TemporalClient) -> None:
-        self._client, self._temporal = client, temporal
+    def __init__(self, client: Client, transport: TemporalTransport) -> None:
+        self._client, self._transport, self._temporal = client, transport, transport.temporal
         self._heard_at: OrderedDict[str, float] = OrderedDict()
 
     async def check_run(self, work: UseTool, within: float) -> Ending | None:
@@ -52,6 +52,9 @@ class TemporalOrchestrator:
         if len(self._heard_at) > _MOST_RUNS:
             self._heard_at.popitem(last=False)
         return None
+
+    def announce(self, report: TurnReport) -> None:
+        self._transport.early_reports.announce(report)
 
     async def end_review(self, session: str, turn: str) -> None:
         with suppress(JingweiError):  # A person got there first, or can still `resume` it.

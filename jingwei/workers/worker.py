@@ -106,7 +106,7 @@ class Worker:
             journal = self._client.journal
             await journal.adopt_key()
             only = None if self.turns else self.pools.keys()
-            orchestrator = TemporalOrchestrator(self._client, self.temporal)
+            orchestrator = TemporalOrchestrator(self._client, self._transport)
             services = self.services = await stack.enter_async_context(
                 open_services(journal, self.agents, orchestrator, budget=self._budget, only_pools=only)
             )
