@@ -87,6 +87,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from jingwei import sync as sync
     from jingwei.client.client import Client
     from jingwei.client.connect import connect
     from jingwei.client.events import Event
@@ -122,6 +123,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "sync":
+            return import_module("jingwei.sync")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"jingwei.{home}"), name)

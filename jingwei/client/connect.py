@@ -1,10 +1,13 @@
 """Connecting to Temporal and to the journal."""
 
+import os
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
 from temporalio.service import GrpcCompression
 
 from jingwei.client.client import Client
@@ -14,6 +17,13 @@ from jingwei.client.temporal import TemporalTransport, unreachable
 from jingwei.core.errors import ConfigError
 from jingwei.host import settings
 from jingwei.journal.journal import Journal
+
+FORKED = (
+    "This process was forked from one that had already connected, and a connection to Temporal does not "
+    "survive a fork. Connect only after the fork: on first use, and not when a module is imported."
+)
+_PROCESS_OF: WeakKeyDictionary[Runtime, int] = WeakKeyDictionary()
+"""Where each of the SDK's runtimes was first used. A fork lacks its threads, and would wait for ever."""
 
 
 async def connect(
@@ -46,6 +56,9 @@ async def connect_temporal(
     address: str | None = None, folder: Path = settings.FOLDER, **options: Any
 ) -> TemporalClient:
     forward_core_logs()
+    runtime = options.get("runtime") or Runtime.default()
+    if _PROCESS_OF.setdefault(runtime, os.getpid()) != os.getpid():
+        raise ConfigError(FORKED)
     try:
         configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
     except RuntimeError as error:

@@ -73,3 +73,19 @@ async def mistakes_are_caught(client: jingwei.Client) -> None:
     Budget(step=4)  # type: ignore[call-arg]
     jingwei.Agnet  # type: ignore[attr-defined]  # noqa: B018
     await client.run(atlas, "Hello", if_waiting="queue")  # type: ignore[arg-type]
+
+
+def the_synchronous_client_infers_the_same() -> None:
+    with jingwei.sync.connect("host:7233", store="sqlite:///j.db") as client:
+        assert_type(client, jingwei.sync.Client)
+        with jingwei.sync.worker(client, [atlas], pools=["search"]):
+            turn = client.run(atlas, "Hello")
+        assert_type(turn, TurnReport[City])
+        assert_type(client.approve(turn).output, City | None)
+        assert_type(client.run("atlas", "Hello"), TurnReport[Any])
+        assert_type(client.start(atlas, "Hello").result(), TurnReport[City])
+        assert_type(client.answer(turn, "approve"), jingwei.sync.TurnHandle[City])
+        assert_type(next(client.watch("session")), Event)
+        assert_type(next(client.inbox(kind="approval")), jingwei.InboxItem)
+        client.run(atlas, "Hello", if_waiting="queue")  # type: ignore[arg-type]
+    jingwei.sync.embedded(atlas, fodler=".")  # type: ignore[call-arg]
