@@ -27,7 +27,9 @@ _HOMES = {
     "host.agent": ("Agent", "read_result"),
     "host.hooks": ("Claim", "Executed", "NotExecuted", "Rejected", "StepContext", "Verified", "Waiting"),
     "host.mcp": ("MCPServer",),
+    "host.sources": ("From",),
     "host.tools": ("Tool", "ToolContext", "tool"),
+    "host.unsure": ("when_unsure",),
     "journal.reading.audit": ("AuditEntry",),
     "journal.reading.inbox": ("InboxItem",),
     "journal.reading.sessions": ("SessionSummary",),
@@ -50,6 +52,7 @@ __all__ = [
     "Entry",
     "Event",
     "Executed",
+    "From",
     "Image",
     "InboxItem",
     "JingweiError",
@@ -84,6 +87,7 @@ __all__ = [
     "embedded",
     "read_result",
     "tool",
+    "when_unsure",
 ]
 
 if TYPE_CHECKING:
@@ -110,7 +114,9 @@ if TYPE_CHECKING:
     from jingwei.host.agent import Agent, read_result
     from jingwei.host.hooks import Claim, Executed, NotExecuted, Rejected, StepContext, Verified, Waiting
     from jingwei.host.mcp import MCPServer
+    from jingwei.host.sources import From
     from jingwei.host.tools import Tool, ToolContext, tool
+    from jingwei.host.unsure import when_unsure
     from jingwei.journal.reading.audit import AuditEntry
     from jingwei.journal.reading.inbox import InboxItem
     from jingwei.journal.reading.sessions import SessionSummary

@@ -66,6 +66,8 @@ def eager_model(request):
         final = next((answer(action["output"]) for action in actions if "output" in action), final)
     elif not tools:
         final = raw(json.dumps(sample(schema, schema)) if schema else "Done.")
+    if "(unsourced" in str(request["messages"][-1]):  # it has only samples to give
+        tools = {}
     said = json.dumps([message for message in request["messages"] if message["role"] == "assistant"])
     calls = (call(name, **given) for name, given in tools.items() if name not in said and name != "ask_user")
     return replace(next(calls, final), usage=None)

@@ -14,13 +14,16 @@ from jingwei.core.report import StopReason
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = """
-    Agent Budget Claim Client ConfigError Event Executed Image JingweiError MCPServer Model
+    Agent Budget Claim Client ConfigError Event Executed From Image JingweiError MCPServer Model
     NoWorker NotExecuted
     OutcomeUnknown Pending Pool Prices Refused Rejected SessionBusy SessionWaiting StepContext Tool
     ToolContext ToolError
-    Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool
+    Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool when_unsure
 """
-TESTING = "Reply ScriptedModel answer ask call fail kill_worker_in last_result local raw"
+TESTING = """
+    Case Evaluation Expected Reply ScriptedModel answer ask call evaluate fail kill_worker_in last_result
+    local raw
+"""
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,12 @@ from jingwei.core.errors import ConfigError
 from jingwei.core.generation import Message
 from jingwei.core.plans import Plan, ToolPlan
 from jingwei.core.prompting import Prefix
-from jingwei.core.protocol import Prompt, build_prompt
+from jingwei.core.protocol import Prompt, build_prompt, wording
+from jingwei.core.sources import Seen
 from jingwei.host.agent import Agent, SubAgent
 from jingwei.host.hooks import StepContext
 from jingwei.host.tools import Tool
+from jingwei.host.unsure import WhenUnsure
 from jingwei.journal.results import LEAST_SHOWN_WHOLE
 from jingwei.models.gateway import Gateway
 
@@ -44,6 +46,11 @@ class CompiledAgent:
         agent.check_names([tool.name for tool in tools])
         self.agent, self._gateways = agent, gateways
         self.tools = {tool.name: tool for tool in tools}
+        self.writes = frozenset(tool.name for tool in tools if tool.effect != "read_only")
+        self.sources = frozenset(source for tool in tools for source in tool.sources)
+        self.measures_confidence = agent.measure_confidence or any(
+            isinstance(tool.approval, WhenUnsure) for tool in tools
+        )
         self.offer = lru_cache(maxsize=64)(self._offer)
         self.plan = self._plan()
         if agent.function is None and agent.selector is None:
@@ -117,13 +124,25 @@ class CompiledAgent:
             raise policy_error(f"The selector chose {len(names)} tools, and the limit is {MOST_VISIBLE}.")
         return names
 
+    def withheld(self, visible: tuple[str, ...], seen: Seen | None) -> tuple[str, ...]:
+        """The tools that cannot be called before a lookup, so that the model is led to make it.
+
+        None is withheld while a write could be made, since the model might take that in its place.
+        """
+        if seen is None or self.protocol != "json":
+            return ()
+        premature = tuple(name for name in visible if seen.is_premature(self.tools[name].schema))
+        return () if self.writes.intersection(visible).difference(premature) else premature
+
     async def state_version(self, step: StepContext | None) -> str | None:
         if self.agent.state_version is None:
             return None
         version = await ask_host("state_version", self.agent.state_version, step)
         return None if version is None else short_text("A state version", version)
 
-    def _offer(self, names: tuple[str, ...], instructions: str, max_tokens: int) -> Offer:
+    def _offer(
+        self, names: tuple[str, ...], instructions: str, max_tokens: int, withheld: tuple[str, ...] = ()
+    ) -> Offer:
         agent = self.agent
         definitions = [self.tools[name].definition for name in names]
         prompt = build_prompt(
@@ -133,13 +152,19 @@ class CompiledAgent:
             agent.output_schema,
             max_calls=agent.max_calls,
             can_ask=agent.can_ask,
+            withheld=withheld,
         )
+        # It was measured where the reminder was: on JSON actions, with an answer in text.
+        writes = tuple(name for name in names if name in self.writes) if prompt.reminder else ()
         prefix = Prefix(
             protocol=self.protocol,
             system=Message(role="system", content=prompt.system) if prompt.system else None,
             constraint=prompt.constraint,
             max_tokens=max_tokens,
             reminder=prompt.reminder,
+            after_a_write=wording.AFTER_A_WRITE if writes else "",
+            writes=writes,
+            logprobs=self.measures_confidence,
         )
         return Offer(prefix, prompt, names)
 

@@ -6,6 +6,7 @@ from jingwei.activities.compiled_agent import CompiledAgent
 from jingwei.activities.host_hooks import policy_error
 from jingwei.activities.requests import Built
 from jingwei.core.actions import TEXT_LIMIT, CallTool, CallTools, Decision, Final, Mistake
+from jingwei.core.confidence import with_confidence
 from jingwei.core.data import clip, describe_error, digest, well_formed
 from jingwei.core.generation import Delta, ModelError, Response
 from jingwei.core.prompting import bad_output
@@ -69,9 +70,16 @@ def _read(compiled: CompiledAgent, work: Infer, built: Built, response: Response
         return read_answer(work.output, response)
     decision = read_action(built.offer.prompt, response)
     if isinstance(decision, CallTool | CallTools):
-        for call in decision.calls if isinstance(decision, CallTools) else (decision,):
-            if problem := compiled.tools[call.name].problem(call.arguments):
+        calls = decision.calls if isinstance(decision, CallTools) else (decision,)
+        for call in calls:
+            tool = compiled.tools[call.name]
+            if problem := tool.problem(call.arguments):
                 return Mistake(category="bad_arguments", detail=problem)
+            if built.seen and tool.sources and (unsourced := built.seen.mistake(tool.schema, call)):
+                return unsourced
+        if response.logprobs:
+            measured = with_confidence(built.offer.prompt, response, calls, compiled.writes)
+            return CallTools(calls=measured) if isinstance(decision, CallTools) else measured[0]
     if isinstance(decision, Final) and compiled.agent.output_type:
         try:
             compiled.agent.output_type.validate_json(decision.text)

@@ -17,10 +17,12 @@ from jingwei.core.prompting import own_prefix
 from jingwei.core.protocol import accounts
 from jingwei.core.protocol.messages import Renderer
 from jingwei.core.records import BuildReport, Reservation, TurnOpened
+from jingwei.core.sources import Seen
 from jingwei.core.work import Infer
 from jingwei.host.hooks import StepContext
 from jingwei.journal.contexts import ContextReader, News
 from jingwei.journal.log import SessionLog
+from jingwei.journal.sources import Lookups, SourceReader
 from jingwei.models.gateway import Gateway
 
 _MOST_WORDS_IN_A_SUMMARY = 300
@@ -36,6 +38,8 @@ class Built:
     reserved: Reservation
     hard: bool
     last_summary: str | None
+    seen: Seen | None
+    """What the Session's lookups have returned, if any of the agent's tools needs to know."""
 
 
 async def build_request(services: Services, compiled: CompiledAgent, gateway: Gateway, work: Infer) -> Built:
@@ -46,6 +50,7 @@ async def build_request(services: Services, compiled: CompiledAgent, gateway: Ga
     count = partial(_count, gateway)
 
     prompt: str | None
+    seen = None
     if work.summarise_before is not None:
         offer, state = Offer(own_prefix(compiled.protocol, "", None, window.reserve)), None
         prompt, fitted = await _summary_request(
@@ -57,13 +62,18 @@ async def build_request(services: Services, compiled: CompiledAgent, gateway: Ga
         state, instructions = await compiled.state_version(step), await compiled.instructions(step)
         prompt, shown = work.prompt, context if work.history else Context(context.renderer)
         if prompt is None:
-            offer = compiled.offer(await compiled.visible(step), instructions, window.reserve)
+            visible, seen = await compiled.visible(step), await _read_sources(services, compiled, work)
+            offer = compiled.offer(visible, instructions, window.reserve, compiled.withheld(visible, seen))
         else:
             offer = Offer(own_prefix(compiled.protocol, instructions, work.output, window.reserve))
 
         def assemble(messages: tuple[Message, ...]) -> Request:
             return offer.prefix.request(
-                messages, after_request=shown.ends_with_request, prompt=prompt, hint=work.hint
+                messages,
+                after_request=shown.ends_with_request,
+                after_tools=shown.just_returned,
+                prompt=prompt,
+                hint=work.hint,
             )
 
         fitted = await fit(shown, assemble, count, window)
@@ -83,6 +93,7 @@ async def build_request(services: Services, compiled: CompiledAgent, gateway: Ga
         reserved=Reservation(input_tokens=fitted.count.tokens, output_tokens=window.reserve, cost=cost),
         hard=hard,
         last_summary=context.summary.data.summary if context.summary else None,
+        seen=seen,
     )
 
 
@@ -107,6 +118,23 @@ async def _read_context(
     reader.take_in(news)
     readers[which] = reader
     return opened, reader.context
+
+
+async def _read_sources(services: Services, compiled: CompiledAgent, work: Infer) -> Seen | None:
+    if not compiled.sources:
+        return None
+    readers = services.sessions[work.at.session].sources
+
+    def read(log: SessionLog) -> tuple[SourceReader, Lookups]:
+        reader = readers.get(work.at.agent)
+        if reader is None or not reader.can_go_on_in(log):
+            reader = SourceReader(log, compiled.sources)
+        return reader, reader.read(log)
+
+    reader, lookups = await services.transact(work, read, "read")
+    reader.take_in(lookups)
+    readers[work.at.agent] = reader
+    return reader.seen
 
 
 def _step_context(work: Infer, opened: TurnOpened, context: Context) -> StepContext:

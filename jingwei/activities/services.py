@@ -145,6 +145,8 @@ async def open_services(
                     if id(item) not in opened:
                         opened[id(item)] = await stack.enter_async_context(item.open())
                     tools += opened[id(item)]
+            if only_pools is None or agent.model.pool in only_pools:  # Otherwise some tools may be missing.
+                agent.check_sources(tools)
             for model in agent.model.chain:
                 if model not in gateways:
                     gateways[model] = await stack.enter_async_context(Gateway(model))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jingwei.journal.contexts import ContextReader
 from jingwei.journal.journal import Recollection
+from jingwei.journal.sources import SourceReader
 
 _MOST_RUNNING = 1024
 _MOST_AT_REST = 64
@@ -15,6 +16,8 @@ class CachedSession:
     recollection: Recollection = field(default_factory=Recollection)
     contexts: dict[tuple[str, str, int], ContextReader] = field(default_factory=dict)
     """By agent, scope and window."""
+    sources: dict[str, SourceReader] = field(default_factory=dict)
+    """By agent."""
 
     def drop_sub_agents(self) -> None:
         self.contexts = {key: reader for key, reader in self.contexts.items() if not key[1]}

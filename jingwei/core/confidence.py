@@ -12,7 +12,7 @@ import json
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
@@ -30,29 +30,32 @@ _KEY_OR_VALUE = re.compile(r'"(?P<string>(?:[^"\\]|\\.)*+)"(?P<colon>\s*:)?|(?P<
 _NOT_COMPARED = re.compile(r"bytes:|\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\[nrt]|[^a-z0-9]")
 
 
-def confidences(prompt: Prompt, response: Response, calls: Sequence[CallTool]) -> list[float | None]:
-    """For each of the calls that were read from `response`: a number from 0 to 1, or None if unknown."""
-    unknown: list[float | None] = [None] * len(calls)
+def with_confidence(
+    prompt: Prompt, response: Response, calls: Sequence[CallTool], writes: Collection[str]
+) -> tuple[CallTool, ...]:
+    """The calls that were read from `response`, each with its confidence if that can be known."""
     tokens = _Tokens(response.logprobs)
     start = _after_prose(prompt, response, tokens.text)
     names = _find_names(tokens.text, start, calls)
     if names is None:
-        return unknown
+        return tuple(calls)
     if prompt.protocol == "native":  # all that comes before the name is the model's way to open a call
         calling = tokens.probability(tokens.within(start, names[0]))
     else:
         action = _CALL_ACTION.search(tokens.text, start)
         if action is None or _letters(response.text or "") not in _letters(tokens.text):
-            return unknown
+            return tuple(calls)
         calling = tokens.preference(action.end(), "call", _OTHER_ACTIONS)
 
-    found: list[float | None] = []
+    measured = []
     for call, name, end in zip(calls, names, [*names[1:], len(tokens.text)], strict=True):
-        other_tools = [f'{other}"' for other in prompt.offered if other != call.name]
+        # Wavering between a write and one more lookup did not go with being wrong, so only writes are rivals.
+        other_tools = [f'{other}"' for other in prompt.arguments if other in writes and other != call.name]
         naming = tokens.preference(name, f'{call.name}"', other_tools)
         values = _values_probability(tokens, call, name + len(call.name), end)
-        found.append(None if values is None else round(calling * naming * values, 4))
-    return found
+        confidence = None if values is None else round(calling * naming * values, 4)
+        measured.append(call.model_copy(update={"confidence": confidence}))
+    return tuple(measured)
 
 
 class _Tokens:

@@ -71,6 +71,12 @@ class Context:
     def ends_with_request(self) -> bool:
         return bool(self.tasks) and len(self.tasks[-1].entries) == 1
 
+    @property
+    def just_returned(self) -> list[str]:
+        """The tools whose results the conversation ends with."""
+        last = self.tasks[-1].entries[-1] if self.tasks else None
+        return [call.name for call in last.calls if call.end == "returned"] if isinstance(last, Step) else []
+
     def current_steps(self) -> list[Step]:
         return [entry for entry in self.tasks[-1].entries if isinstance(entry, Step)] if self.tasks else []
 

@@ -1,5 +1,7 @@
 """The parts of a request that surround the conversation."""
 
+from collections.abc import Collection
+
 from pydantic import Field, ValidationError
 
 from jingwei.core.actions import ActionProtocol, Mistake
@@ -17,6 +19,9 @@ class Prefix(Frozen):
     constraint: Constraint = Field(repr=False)
     max_tokens: int
     reminder: str = ""
+    after_a_write: str = ""
+    writes: tuple[str, ...] = ()
+    """The tools whose results `after_a_write` follows."""
     logprobs: bool = False
 
     def request(
@@ -24,13 +29,19 @@ class Prefix(Frozen):
         conversation: tuple[Message, ...],
         *,
         after_request: bool,
+        after_tools: Collection[str] = (),
         prompt: str | None = None,
         hint: Mistake | None = None,
     ) -> Request:
-        """`after_request` says that the model has not yet acted on the user's latest request."""
+        """`after_request` says that the model has not yet acted on the user's latest request.
+
+        `after_tools` are those whose results the conversation ends with.
+        """
         messages = (self.system, *conversation) if self.system else conversation
         if self.reminder and after_request:
             messages = with_remark(messages, self.reminder)
+        if self.after_a_write and not hint and any(name in self.writes for name in after_tools):
+            messages = with_remark(messages, self.after_a_write)
         if prompt is not None:
             if messages and messages[-1].role == "tool":
                 messages = (*messages, Message(role="assistant", content=accounts.NOTED))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from jingwei.core.actions import CallTool, Mistake
 from jingwei.core.data import Frozen, Json, JsonObject, dumps
+from jingwei.core.errors import ConfigError
 from jingwei.core.schema import Schema
 from jingwei.core.schema.tree import walk
 from jingwei.core.schema.validator import SOURCES
@@ -25,7 +26,17 @@ class Source(Frozen):
 
 def sources_in(schema: Schema) -> set[Source]:
     nodes = (node for top in (schema.root, *schema.defs.values()) for node in walk(top))
-    return {Source(**mark) for node in nodes for mark in node.get(SOURCES, ())}
+    try:
+        return {Source(**mark) for node in nodes for mark in node.get(SOURCES, ())}
+    except (TypeError, ValueError):
+        raise ConfigError(f"{SOURCES} is not valid. Write it with From(...).mark(schema).") from None
+
+
+def without_sources(schema: Json) -> Json:
+    """The schema as a model is shown it. Some services refuse a keyword that they do not know."""
+    if isinstance(schema, dict):
+        return {key: without_sources(part) for key, part in schema.items() if key != SOURCES}
+    return [without_sources(part) for part in schema] if isinstance(schema, list) else schema
 
 
 @dataclass

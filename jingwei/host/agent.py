@@ -54,6 +54,7 @@ class Agent(Generic[OutputT]):
     max_depth: int = 3
     can_ask: bool = True
     summarise: bool = False
+    measure_confidence: bool = False
     checkpoint_each_step: bool = False
     budget: Budget = field(default_factory=Budget)
     turn_budget: Budget | None = None
@@ -123,6 +124,15 @@ class Agent(Generic[OutputT]):
             self._require(name not in seen, f"two tools are named {name!r}. Rename one")
             self._require(name not in RESERVED, f"the tool name {name!r} is reserved. Rename it")
             seen.add(name)
+
+    def check_sources(self, tools: Sequence[Tool]) -> None:
+        names = {tool.name for tool in tools}
+        for tool in tools:
+            for source in tool.sources:
+                self._require(
+                    source.tool in names,
+                    f"{tool.name!r} takes a value From({source.tool!r}), which is not one of its tools",
+                )
 
     def _read_output(self) -> None:
         try:

@@ -25,11 +25,13 @@ from jingwei.core.errors import ConfigError
 from jingwei.core.generation import ToolDefinition
 from jingwei.core.plans import Effect
 from jingwei.core.schema import compile_schema
+from jingwei.core.sources import sources_in, without_sources
 from jingwei.host.calling import Uncancellable, innermost, is_async
 from jingwei.host.hook_arguments import hook_arguments
 from jingwei.host.results import encode_result
 from jingwei.host.signatures import Signature, ToolContext, TypedSignature
 from jingwei.host.tool_body import run_body
+from jingwei.host.unsure import when_unsure
 
 __all__ = ["Effect", "FunctionTool", "Tool", "ToolContext", "Toolset", "encode_result", "tool"]
 
@@ -108,7 +110,10 @@ class Tool:
         self.parameters = self._checked_schema(parameters)
         self.schema = compile_schema(self.parameters)
         self.schema_digest = digest(self.parameters)[:8]
-        self.definition = ToolDefinition(name=name, description=description, parameters=self.parameters)
+        self.schema = compile_schema(self.parameters)
+        self.sources = sources_in(self.schema)
+        shown = without_sources(self.parameters) if self.sources else self.parameters
+        self.definition = ToolDefinition(name=name, description=description, parameters=shown)
         self.interruptible = is_async(run)
         """Whether cancelling the future from `start` stops the body."""
         self._signature = Signature(run, self.parameters)
@@ -146,7 +151,11 @@ class Tool:
                 is_duration(self.timeout) and self.timeout <= _YEAR,
                 "a finite number of seconds above 0, up to a year",
             ),
-            "approval": (isinstance(self.approval, bool) or callable(self.approval), "a bool or a function"),
+            "approval": (
+                isinstance(self.approval, bool)
+                or (callable(self.approval) and self.approval is not when_unsure),
+                "a bool, a function, or when_unsure() with its parentheses",
+            ),
             "guards": (all(map(callable, self.guards)), "functions"),
             "reconcile": (self.reconcile is None or callable(self.reconcile), "a function"),
             "pool": (self.pool is None or _is_name(self.pool), _NAME_RULE),
@@ -175,7 +184,7 @@ class Tool:
             raise ConfigError(f'Tool {self.name!r}: parameters must be a JSON Schema with "type": "object".')
         schema = {"type": "object", **copy.deepcopy(parameters)}
         try:
-            compile_schema(schema)
+            sources_in(compile_schema(schema))
         except ConfigError as error:
             raise ConfigError(f"Tool {self.name!r}: parameters: {error}") from None
         return schema

@@ -22,8 +22,5 @@ class WhenUnsure:
 def when_unsure(threshold: float = DEFAULT_THRESHOLD) -> WhenUnsure:
     """For a tool's `approval`: ask a person if the call's confidence is below `threshold`, or unknown."""
     if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
-        raise ConfigError(
-            f"when_unsure() takes a threshold from 0 to 1; got {threshold!r}. "
-            "Write approval=when_unsure(), with the parentheses."
-        )
+        raise ConfigError(f"when_unsure() takes a threshold from 0 to 1; got {threshold!r}.")
     return WhenUnsure(threshold)

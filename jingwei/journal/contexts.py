@@ -136,7 +136,11 @@ def rebuild(log: SessionLog, record: Record[kinds.ModelRequest]) -> Request:
     shrunk = sum(step.seq <= built.shrunk[1] for step in context.current_steps()) if built.shrunk else 0
     messages = context.messages(Cuts(0, shrunk, built.previewed))
     return prefix.request(
-        messages, after_request=context.ends_with_request, prompt=request.prompt, hint=request.hint
+        messages,
+        after_request=context.ends_with_request,
+        after_tools=context.just_returned,
+        prompt=request.prompt,
+        hint=request.hint,
     )
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from jingwei.core.actions import CallTool
-from jingwei.core.confidence import confidences
+from jingwei.core.confidence import with_confidence
 from jingwei.core.generation import Response, TokenChoice, ToolDefinition
 from jingwei.core.protocol import build_prompt
 
@@ -19,10 +19,11 @@ def token(part):
     return TokenChoice(token=text, logprob=math.log(chance), top=top)
 
 
-def measure(*parts, prompt=JSON, calls=(PAY,), **fields):
+def measure(*parts, prompt=JSON, calls=(PAY,), writes=("pay", "pay_back", "look"), **fields):
     tokens = tuple(map(token, parts))
     fields.setdefault("text", "".join(one.token for one in tokens) if prompt is JSON else None)
-    found = confidences(prompt, Response(logprobs=tokens, **fields), calls)
+    measured = with_confidence(prompt, Response(logprobs=tokens, **fields), calls, writes)
+    found = [call.confidence for call in measured]
     return found[0] if len(calls) == 1 else found
 
 
@@ -51,6 +52,10 @@ def test_a_choice_is_weighed_only_against_what_the_grammar_allows():
 
 def test_a_choice_that_the_grammar_forced_is_doubtful_though_no_rival_is_listed():
     assert measure(*action(call=("call", 0.001, {"compute": 0.9, "run": 0.099}))) == 0.01
+
+
+def test_a_tool_that_only_reads_is_no_rival():
+    assert measure(*action(name=("pay", 0.5, {"look": 0.5})), writes=["pay"]) == 1
 
 
 def test_two_names_with_one_beginning_are_told_apart_where_they_part():

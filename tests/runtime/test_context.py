@@ -8,7 +8,7 @@ import pytest
 
 from jingwei import Budget, Rejected, read_result
 from jingwei.core.generation import TokenCount
-from jingwei.core.protocol.wording import REMINDER
+from jingwei.core.protocol.wording import AFTER_A_WRITE, REMINDER
 from jingwei.testing import answer, ask, call, fail
 
 LOOK = call("look")
@@ -128,6 +128,8 @@ async def test_each_prompt_begins_with_the_last_one_also_across_waits(rig, proto
     before, hinted, *later = rig.model.requests[1:]
     assert hinted["messages"][: len(before["messages"]) - 1] == before["messages"][:-1]
     for request in later:
+        last = request["messages"][-1]
+        last["content"] = last["content"].removesuffix(f"\n\n{AFTER_A_WRITE}")  # only its own step has it
         assert request | {"messages": request["messages"][: len(before["messages"])]} == before
         before = request
 

@@ -1,6 +1,6 @@
 """The part of a request that stays the same from step to step: the system text and the constraint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jingwei.core.actions import ActionProtocol
@@ -48,15 +48,20 @@ def build_prompt(
     *,
     max_calls: int = 1,
     can_ask: bool = True,
+    withheld: Collection[str] = (),
 ) -> Prompt:
-    """Compile every schema once. `output` is the JSON Schema of a typed answer."""
+    """Compile every schema once. `output` is the JSON Schema of a typed answer.
+
+    The schema of JSON actions leaves out the tools in `withheld`. They are still described, so that the
+    model can plan for them, and so that the text which a server has cached stays the same.
+    """
     arguments = {tool.name: compile_schema(tool.parameters) for tool in tools}
     typed = None if output is None else compile_schema(output)
     wrapped, reminder = False, ""
     constraint: Constraint
     if protocol == "json":
         system = wording.json_system(instructions, tools, output, max_calls=max_calls, can_ask=can_ask)
-        constraint = _action_union(tools, output, max_calls, can_ask)
+        constraint = _action_union([t for t in tools if t.name not in withheld], output, max_calls, can_ask)
         if tools and output is None:
             reminder = wording.REMINDER
     else:
