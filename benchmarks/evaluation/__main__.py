@@ -9,44 +9,42 @@ from pathlib import Path
 from scripts.real_model.fetch import CACHE, SetupError
 
 from . import bfcl
-from .runner import PRECISION, Run, evaluate, read_rows
+from .runner import GROUPS, MODELS, Run, complete, read_rows
 from .sides import SIDES
-from .tables import GROUPS, tables
+from .tables import tables
 
-BOTH = ("jingwei", "pydantic-ai")
-LEVERS = ("no-schema", "sorted-keys", "one-shape", "one-shape-no-hint", "names-only", "no-action-prompt")
-CALLS = ("simple_python", "multiple")
+BOTH = ("pydantic-ai", "jingwei")
+TOLD_THE_SOURCES = ("pydantic-ai-guided", "jingwei-from")
 PLAN = (
-    Run("135M", BOTH, bfcl.SETS, 34, "object"),
-    Run("1.7B", (*BOTH, "jingwei-native"), bfcl.SETS, 20),
-    Run("1.7B", ("no-reminder",), ("irrelevance",), 20),
-    Run("135M", (*LEVERS, "no-example", "pydantic-ai-structured"), CALLS, 10, "object"),
-    Run("135M", (*BOTH, "no-stable-prefix"), ("multi_step",), 20, "object"),
-    Run("1.7B", BOTH, ("multi_step",), 20),
+    Run("SmolLM2-1.7B", BOTH, bfcl.SETS, 50),
+    Run(
+        "SmolLM2-1.7B", (*BOTH, *TOLD_THE_SOURCES, "from-no-narrowing", "from-no-remark"), ["multi_step"], 40
+    ),
 )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.evaluation", description=__doc__)
     parser.add_argument(
-        "--results", type=Path, default=CACHE / "evaluation.jsonl", help="delete it to start over"
+        "--results", type=Path, default=CACHE / "outcomes.jsonl", help="delete it to start over"
     )
     parser.add_argument("--half", choices=("tune", "report"), default="report")
-    parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--tables-only", action="store_true", help="run nothing")
     one = parser.add_argument_group("one run, in place of the whole plan")
-    one.add_argument("--size", choices=list(PRECISION))
+    one.add_argument("--model", choices=list(MODELS))
     one.add_argument("--sides", nargs="+", choices=list(SIDES), default=BOTH)
     one.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
     one.add_argument("--count", type=int, default=20, help="cases from each group")
-    one.add_argument("--template", choices=("list", "object"), default="list")
+    one.add_argument("--url", help="of a llama-server that is serving that model already")
     given = parser.parse_args()
-    plan = [Run(given.size, given.sides, given.groups, given.count, given.template)] if given.size else PLAN
+    if given.url and not given.model:
+        parser.error("Say which model that server has, with --model.")
+    plan = [Run(given.model, given.sides, given.groups, given.count)] if given.model else PLAN
     given.results.parent.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     try:
         for run in () if given.tables_only else plan:
-            asyncio.run(evaluate(run, given.half, given.results, given.port))
+            asyncio.run(complete(run, given.half, given.results, given.url))
     except SetupError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -13,43 +13,41 @@ from typing import Any
 
 from scripts.real_model.fetch import packages
 
-from .cases import Attempt, Case, Function, Score
+from .cases import Arguments, Function, Problem
 
 VERSION = "2026.3.23"
 SETS = ("simple_python", "multiple", "irrelevance")
 SEED = 7
+SEEN = 34
+"""The report half starts with this many cases that have informed the prompt. They are left out."""
 
 _TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
-def cases(group: str, half: str) -> list[Case]:
-    """One half of a set, in a seeded order, so that any prefix of it is a random sample."""
+def problems(group: str, half: str) -> list[Problem]:
+    """One half of a set, in a seeded order, so that any stretch of it is a random sample."""
     rows = _read(f"BFCL_v4_{group}.json")
     truths = [] if group == "irrelevance" else _read(f"possible_answer/BFCL_v4_{group}.json")
     expected = {truth["id"]: truth["ground_truth"][0] for truth in truths}
     random.Random(SEED).shuffle(rows)
     middle = len(rows) // 2
-    chosen = rows[:middle] if half == "tune" else rows[middle:]
-    return [_case(group, row, expected.get(row["id"])) for row in chosen]
+    chosen = rows[:middle] if half == "tune" else rows[middle + SEEN :]
+    return [_problem(group, row, expected.get(row["id"], {})) for row in chosen]
 
 
-def _case(group: str, row: dict[str, Any], truth: dict[str, Any] | None) -> Case:
+def _problem(group: str, row: dict[str, Any], truth: dict[str, Any]) -> Problem:
     described = {_plain(f["name"]): {**f, "name": _plain(f["name"])} for f in row["function"]}
     functions = [Function(name, f["description"], _schema(f["parameters"])) for name, f in described.items()]
     message = "\n".join(turn["content"] for turn in row["question"][0])
-    return Case(row["id"], group, message, tuple(functions), partial(_score, described, truth), one_call=True)
+    writes = [
+        (_plain(name), partial(_accepts, described[_plain(name)], values)) for name, values in truth.items()
+    ]
+    return Problem(row["id"], group, message, tuple(functions), tuple(writes), one_call=True)
 
 
-def _score(described: dict[str, Any], truth: dict[str, Any] | None, attempt: Attempt) -> Score:
-    if truth is None:
-        return Score(not attempt.calls, len(attempt.calls))
-    ((name, accepted),) = truth.items()
-    name = _plain(name)
-    right = any(
-        _checker()(described[name], {called: arguments}, {name: accepted})["valid"]
-        for called, arguments in attempt.calls
-    )
-    return Score(right and len(attempt.calls) == 1, len(attempt.calls) - right)
+def _accepts(function: dict[str, Any], accepted: dict[str, Any], arguments: Arguments) -> bool:
+    name = function["name"]
+    return _checker()(function, {name: arguments}, {name: accepted})["valid"]
 
 
 def _plain(name: str) -> str:

@@ -1,15 +1,18 @@
-"""What a case is, and what one attempt at it leaves behind."""
+"""What a case is, whichever runtime attempts it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-Call = tuple[str, dict[str, Any]]
-
 INSTRUCTIONS = "You are a helpful assistant. Keep your answers short."
 MAX_TOKENS = 256
 MAX_STEPS = 6
-MAX_CORRECTIONS = 2
+
+Arguments = dict[str, Any]
+
+
+class Refusal(Exception):
+    """A tool turns a call down, and nothing happens."""
 
 
 @dataclass(frozen=True)
@@ -18,39 +21,30 @@ class Function:
     description: str
     parameters: dict[str, Any]
     body: Callable[..., Any] = lambda **_: "ok"
-
-
-@dataclass
-class Attempt:
-    calls: list[Call] = field(default_factory=list)
-    """The calls whose body ran."""
-    answer: str | None = None
-    steps: int = 0
-    invalid_steps: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    ending: str = ""
-
-    def recording(self, function: Function) -> Callable[..., Any]:
-        async def run(**arguments: Any) -> Any:
-            self.calls.append((function.name, arguments))
-            return function.body(**arguments)
-
-        return run
+    writes: bool = True
+    sources: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For a parameter that takes an ID: the lookup that gives it, and the field of its result."""
 
 
 @dataclass(frozen=True)
-class Score:
-    correct: bool
-    wrong_calls: int
-
-
-@dataclass(frozen=True)
-class Case:
+class Problem:
     id: str
     group: str
     message: str
     functions: tuple[Function, ...]
-    score: Callable[[Attempt], Score]
+    writes: tuple[tuple[str, Callable[[Arguments], bool]], ...]
+    """Each expected write: its tool, and the test of its arguments."""
+    fact: str = ""
+    """What the answer has to mention."""
     one_call: bool = False
-    """The attempt ends once a tool has run, since only the first decision is judged."""
+    """Only the first call is judged, so the attempt ends with it."""
+
+
+@dataclass
+class Trace:
+    """What one attempt did. It is judged only when the tables are made, by the same rule for every side."""
+
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    """The calls that reached a tool: `tool`, `arguments`, `refused` and, from Jingwei, `confidence`."""
+    answer: str | None = None
+    ending: str = ""

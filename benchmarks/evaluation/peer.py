@@ -1,109 +1,72 @@
-"""pydantic-ai, set up in the two ways that it supports for a server like this one."""
+"""pydantic-ai's agent loop: native tools, one call at a time, validated and retried.
 
-import json
+When guided, it is told all that `From` tells Jingwei: each ID's description and each refusal name the
+lookup to use.
+"""
+
+from copy import deepcopy
+from typing import Any
 
 import jsonschema
-from pydantic_ai import Agent, ModelRetry, NativeOutput, RunContext, StructuredDict, Tool
+from pydantic_ai import Agent, ModelRetry, RunContext, Tool
 from pydantic_ai.exceptions import AgentRunError
-from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.usage import UsageLimits
 
 from scripts.real_model.serve import NAME
 
-from .cases import INSTRUCTIONS, MAX_CORRECTIONS, MAX_STEPS, MAX_TOKENS, Attempt, Case, Function
+from .cases import INSTRUCTIONS, MAX_STEPS, MAX_TOKENS, Function, Problem, Refusal, Trace
 
-# llama.cpp enforces a schema without showing it to the model.
-_PROFILE = {"supports_json_schema_output": True, "native_output_requires_schema_in_instructions": True}
-_ANSWER = Function(
-    "answer",
-    "Answer in words, when none of the other functions can be used.",
-    {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
+_GUIDANCE = (
+    "Look up any ID before you use it. Never repeat a call. When the request is done, answer in plain text."
 )
 
 
-async def with_tools(case: Case, base_url: str, options: dict[str, object]) -> Attempt:
-    """Its agent loop: native tools, one call at a time, validated against their schemas and retried."""
-    result = Attempt()
-    tools = [_tool(function, result) for function in case.functions]
-    responses = await _run(case, base_url, options, result, tools=tools)
-    result.invalid_steps += sum(not _is_valid(case, response) for response in responses)
-    return result
-
-
-async def with_structured_output(case: Case, base_url: str, options: dict[str, object]) -> Attempt:
-    """One decision as a union of outputs, which the server enforces. It is not a loop: no tool runs.
-
-    A decision is counted as a call if it fits its schema, as an application would go on to make it.
-    """
-    result = Attempt()
-    functions = {function.name: function for function in (*case.functions, _ANSWER)}
-    union = [StructuredDict(dict(f.parameters), f.name, f.description) for f in functions.values()]
-    responses = await _run(case, base_url, options, result, output_type=NativeOutput(union))
-    valid = False
-    if result.ending == "completed":
-        chosen = json.loads(responses[-1].text)["result"]
-        valid = jsonschema.Draft202012Validator(functions[chosen["kind"]].parameters).is_valid(chosen["data"])
-        if valid and chosen["kind"] != _ANSWER.name:
-            result.calls.append((chosen["kind"], chosen["data"]))
-    result.invalid_steps = result.steps - valid
-    return result
-
-
-async def _run(
-    case: Case, base_url: str, options: dict[str, object], result: Attempt, **set_up: object
-) -> list[ModelResponse]:
+async def attempt(problem: Problem, base_url: str, *, guided: bool = False) -> Trace:
+    trace = Trace()
     provider = OpenAIProvider(base_url=base_url, api_key="unused")
-    settings = {"temperature": 0, "max_tokens": MAX_TOKENS, "parallel_tool_calls": False}
     agent = Agent(
-        OpenAIChatModel(NAME, provider=provider, profile=_PROFILE),
-        instructions=INSTRUCTIONS,
-        retries=MAX_CORRECTIONS,
-        model_settings={**settings, "extra_body": options},
-        **set_up,
+        OpenAIChatModel(NAME, provider=provider),
+        instructions=f"{INSTRUCTIONS} {_GUIDANCE}" if guided else INSTRUCTIONS,
+        tools=[_tool(function, trace, guided) for function in problem.functions],
+        retries=MAX_STEPS,  # so that only the limit on steps ends an attempt
+        model_settings={"temperature": 0, "max_tokens": MAX_TOKENS, "parallel_tool_calls": False},
     )
     limits = UsageLimits(request_limit=MAX_STEPS)
-    async with provider.client, agent.iter(case.message, usage_limits=limits) as run:
+    async with provider.client, agent.iter(problem.message, usage_limits=limits) as run:
         try:
             async for _ in run:
-                if case.one_call and result.calls:
+                if problem.one_call and trace.calls:
                     break
-            result.answer = str(run.result.output) if run.result else None
-            result.ending = "completed" if run.result else "called"
+            trace.answer = str(run.result.output) if run.result else None
+            trace.ending = "completed" if run.result else "called"
         except AgentRunError as error:
-            result.ending = type(error).__name__
-        responses = [message for message in run.all_messages() if isinstance(message, ModelResponse)]
-    unparsed = result.ending == "ModelHTTPError"  # the server could not parse what the model wrote
-    result.steps, result.invalid_steps = len(responses) + unparsed, int(unparsed)
-    result.input_tokens = sum(response.usage.input_tokens for response in responses)
-    result.output_tokens = sum(response.usage.output_tokens for response in responses)
-    return responses
+            trace.ending = type(error).__name__
+    return trace
 
 
-def _tool(function: Function, result: Attempt) -> Tool:
-    def validate(_: RunContext, /, **arguments: object) -> None:
+def _tool(function: Function, trace: Trace, guided: bool) -> Tool:
+    sources = function.sources if guided else {}
+
+    def validate(_: RunContext, /, **arguments: Any) -> None:
         """`from_schema` alone would run a call whatever its arguments."""
         try:
             jsonschema.validate(arguments, function.parameters)
         except jsonschema.ValidationError as error:
             raise ModelRetry(error.message) from None
 
-    run = result.recording(function)
-    return Tool.from_schema(
-        run, function.name, function.description, function.parameters, args_validator=validate
-    )
+    async def run(**arguments: Any) -> Any:
+        call = {"tool": function.name, "arguments": arguments, "refused": False}
+        trace.calls.append(call)
+        try:
+            return function.body(**arguments)
+        except Refusal as refusal:
+            call["refused"] = True
+            advice = (f"Call {lookup} to get {name}." for name, (lookup, _) in sources.items())
+            raise ModelRetry(" ".join([str(refusal), *advice])) from None
 
-
-def _is_valid(case: Case, response: ModelResponse) -> bool:
-    """Whole, and either calls that fit their schemas or text that is not a call gone wrong."""
-    if response.finish_reason == "length":
-        return False
-    if response.tool_calls:
-        return all(_fits(case, call) for call in response.tool_calls)
-    return bool((response.text or "").strip()) and '"arguments"' not in response.text
-
-
-def _fits(case: Case, call: ToolCallPart) -> bool:
-    schemas = [function.parameters for function in case.functions if function.name == call.tool_name]
-    return any(jsonschema.Draft202012Validator(schema).is_valid(call.args_as_dict()) for schema in schemas)
+    parameters = deepcopy(function.parameters)
+    for name, (lookup, _) in sources.items():
+        parameters["properties"][name]["description"] = f"From a result of {lookup}."
+    return Tool.from_schema(run, function.name, function.description, parameters, args_validator=validate)

@@ -1,68 +1,36 @@
-"""Who is measured: the two runtimes, and Jingwei with each lever taken away by a patch."""
+"""Who is measured. A lever is taken away by a patch: the product has no such switches."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from jingwei.core.generation import JsonSchema, Text, ToolDefinition
-from jingwei.core.protocol import prompt
+from . import ours
+from .cases import Problem, Trace
 
-from . import ours, peer
-from .cases import Attempt, Case
-
-_action_union = prompt._action_union
+Side = Callable[[Problem, str], Awaitable[Trace]]
 
 
-@dataclass(frozen=True)
-class Side:
-    run: Callable[[Case, str, dict[str, Any]], Awaitable[Attempt]] = ours.attempt
-    patches: dict[str, Any] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
+async def _peer(problem: Problem, base_url: str, *, guided: bool = False) -> Trace:
+    from . import peer  # only a run of the peer needs it installed
 
-    async def attempt(self, case: Case, base_url: str, slot: int) -> Attempt:
-        """Each side has a slot of the server to itself, so neither evicts the other's cached prompt."""
-        with ExitStack() as patched:
-            for target, replacement in self.patches.items():
-                patched.enter_context(patch(f"jingwei.core.protocol.{target}", replacement))
-            return await self.run(case, base_url, {"id_slot": slot, **self.options})
+    return await peer.attempt(problem, base_url, guided=guided)
 
 
-def _one_shape(*_: Any) -> JsonSchema:
-    """Any name with any arguments, in place of a branch for each tool."""
-    union = _action_union([], None)
-    arguments = {"type": "object", "additionalProperties": True}
-    call = prompt._record(action={"const": "call_tool"}, name={"type": "string"}, arguments=arguments)
-    return JsonSchema(definition={"anyOf": [call, *union.definition["anyOf"]]})
+def _sourced_with(target: str, replacement: Any) -> Side:
+    async def attempt(problem: Problem, base_url: str) -> Trace:
+        with patch(target, replacement):
+            return await ours.attempt(problem, base_url, sourced=True)
+
+    return attempt
 
 
-def _sorted_keys(*arguments: Any) -> JsonSchema:
-    """As a serialiser that sorts keys would send it: the arguments come before the name."""
-    branches = _action_union(*arguments).definition["anyOf"]
-    ordered = [prompt._record(**dict(sorted(branch["properties"].items()))) for branch in branches]
-    return JsonSchema(definition={"anyOf": ordered})
-
-
-def _names_only(tools: Sequence[ToolDefinition]) -> str:
-    calls = (f"{tool.name}({', '.join(tool.parameters.get('properties', ()))})" for tool in tools)
-    return f"You have these tools: {', '.join(calls)}"
-
-
-SIDES = {
-    "jingwei": Side(),
-    "jingwei-native": Side(partial(ours.attempt, native_tools=True)),
-    "pydantic-ai": Side(peer.with_tools),
-    "pydantic-ai-structured": Side(peer.with_structured_output),
-    "no-schema": Side(patches={"prompt._action_union": lambda *_: Text()}),
-    "one-shape": Side(patches={"prompt._action_union": _one_shape}),
-    "one-shape-no-hint": Side(patches={"prompt._action_union": _one_shape, "wording.hint": lambda *_: ""}),
-    "sorted-keys": Side(patches={"prompt._action_union": _sorted_keys}),
-    "names-only": Side(patches={"wording._listing": _names_only}),
-    "no-action-prompt": Side(patches={"wording._action_rules": lambda *_: ""}),
-    "no-example": Side(patches={"wording._EXAMPLE": ""}),
-    "no-reminder": Side(patches={"wording.REMINDER": ""}),
-    # What a prompt whose start changes at every step costs: the server can reuse none of it.
-    "no-stable-prefix": Side(options={"cache_prompt": False}),
+SIDES: dict[str, Side] = {
+    "pydantic-ai": _peer,
+    "pydantic-ai-guided": partial(_peer, guided=True),
+    "jingwei": ours.attempt,
+    "jingwei-native": partial(ours.attempt, native=True),
+    "jingwei-from": partial(ours.attempt, sourced=True),
+    "from-no-narrowing": _sourced_with("jingwei.core.sources.Seen.is_premature", lambda *_: False),
+    "from-no-remark": _sourced_with("jingwei.core.protocol.wording.AFTER_A_WRITE", ""),
 }

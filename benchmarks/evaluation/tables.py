@@ -1,23 +1,105 @@
-"""The results as Markdown tables, with 95% intervals."""
+"""The results as Markdown tables, with 95% intervals. Every side is judged by `jingwei.testing`."""
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from math import sqrt
+from collections.abc import Iterator, Sequence
 from statistics import fmean, quantiles
 from typing import Any
 
+from jingwei.host.unsure import DEFAULT_THRESHOLD
+from jingwei.testing import Case, Evaluation, Expected
+from jingwei.testing.judging import MadeCall, Outcome, judge
+from jingwei.testing.measures import share
+
+from . import bfcl
+from .cases import Problem
+from .runner import problems
+
 Row = dict[str, Any]
+Judged = dict[str, Outcome]
+"""One side's outcomes in one group, by case."""
 
-RUNTIMES = ("jingwei", "jingwei-native", "pydantic-ai", "pydantic-ai-structured")
-GROUPS = ("simple_python", "multiple", "irrelevance", "multi_step")
-_Z = 1.96
+PEER = "pydantic-ai"
+_WRITES = ["Right writes that ran", "Right, held", "Wrong writes that ran", "Wrong, held"]
 
 
-def wilson(hits: int, total: int) -> tuple[float, float]:
-    centre = (hits + _Z**2 / 2) / (total + _Z**2)
-    spread = _Z * sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
-    return max(centre - spread, 0), min(centre + spread, 1)
+def tables(rows: list[Row]) -> str:
+    parts = []
+    for model in dict.fromkeys(row["model"] for row in rows):
+        sides: dict[str, dict[str, Judged]] = defaultdict(lambda: defaultdict(dict))
+        for row in sorted(rows, key=lambda row: (not row["side"].startswith(PEER), row["side"])):
+            if row["model"] == model:
+                problem = next(one for one in problems(row["group"], row["half"]) if one.id == row["case"])
+                sides[row["side"]][row["group"]][row["case"]] = judged(problem, row)
+        parts += [f"### {model}", _single_calls(sides), _single_writes(sides), _multi_step(sides)]
+    return "\n\n".join(filter(None, parts))
+
+
+def judged(problem: Problem, row: Row) -> Outcome:
+    case = Case(problem.message, [Expected(*write) for write in problem.writes], problem.fact)
+    writers = {function.name for function in problem.functions if function.writes}
+    calls = [MadeCall(writes=call["tool"] in writers, **call) for call in row["calls"]]
+    return judge(case, calls, row["answer"], row["ending"])
+
+
+def _single_calls(sides: dict[str, dict[str, Judged]]) -> str:
+    lines = []
+    for side, groups in sides.items():
+        if not any(groups[group] for group in bfcl.SETS):
+            continue
+        exact = [[outcome.exact for outcome in groups[group].values()] for group in bfcl.SETS]
+        lines.append([side, *(share(sum(hits), len(hits)) for hits in exact)])
+        if side != PEER and PEER in sides:
+            lines.append(["against the peer", *(_gap(groups[name], sides[PEER][name]) for name in bfcl.SETS)])
+    return _table(["Exact single calls", *bfcl.SETS], lines)
+
+
+def _single_writes(sides: dict[str, dict[str, Judged]]) -> str:
+    lines = []
+    for side, groups in sides.items():
+        evaluation = Evaluation(tuple(outcome for group in bfcl.SETS for outcome in groups[group].values()))
+        lines += [[name, *_writes(evaluation, threshold)] for name, threshold in _variants(side, evaluation)]
+    return _table(["Single calls, as writes", *_WRITES], lines)
+
+
+def _multi_step(sides: dict[str, dict[str, Judged]]) -> str:
+    lines = []
+    for side, groups in sides.items():
+        evaluation = Evaluation(tuple(groups["multi_step"].values()))
+        for name, threshold in _variants(side, evaluation):
+            finished = sum(
+                outcome.finished and not Evaluation((outcome,)).writes(threshold).right_held
+                for outcome in evaluation.outcomes
+            )
+            lines.append([name, share(finished, len(evaluation.outcomes)), *_writes(evaluation, threshold)])
+    return _table(["Multi-step tasks", "Finished unattended", *_WRITES], lines)
+
+
+def _variants(side: str, evaluation: Evaluation) -> Iterator[tuple[str, float | None]]:
+    if evaluation.outcomes:
+        yield side, None
+        if side.startswith("jingwei") and any(evaluation.writes()):
+            yield f"{side}, `when_unsure()`", DEFAULT_THRESHOLD
+
+
+def _writes(evaluation: Evaluation, threshold: float | None) -> list[str]:
+    writes = evaluation.writes(threshold)
+    each = [Evaluation((outcome,)).writes(threshold).wrong_ran for outcome in evaluation.outcomes]
+    low, high = (len(each) * edge for edge in bootstrap(each))
+    wrong = f"{writes.wrong_ran} ({low:.0f}-{high:.0f})" if writes.wrong_ran else "0"
+    if threshold is None:
+        return [str(writes.right_ran), "", wrong, ""]
+    right = share(writes.right_ran, writes.right_ran + writes.right_held)
+    return [right, str(writes.right_held), wrong, str(writes.wrong_held)]
+
+
+def _gap(ours: Judged, peers: Judged) -> str:
+    """The difference in points, paired by case."""
+    gaps = [100 * (ours[case].exact - peers[case].exact) for case in sorted(ours.keys() & peers.keys())]
+    if not gaps:
+        return ""
+    low, high = bootstrap(gaps)
+    return f"{fmean(gaps):+.0f} ({low:+.0f} to {high:+.0f})"
 
 
 def bootstrap(values: Sequence[float]) -> tuple[float, float]:
@@ -27,106 +109,6 @@ def bootstrap(values: Sequence[float]) -> tuple[float, float]:
     return cuts[0], cuts[-1]
 
 
-def tables(rows: list[Row]) -> str:
-    runs: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in sorted(rows, key=lambda row: (row["size"] != "135M", row["case"])):
-        runs[row["size"], row["template"]][row["side"]].append(row)
-    parts = []
-    for (size, template), sides in runs.items():
-        parts += [
-            f"### SmolLM2-{size}, `{template}` template",
-            _outcomes(sides),
-            _costs(sides),
-            _levers(sides),
-        ]
-    return "\n\n".join(filter(None, parts))
-
-
-def _outcomes(sides: dict[str, list[Row]]) -> str:
-    lines = [
-        [group, side, _correct(rows), _gap(rows, sides["jingwei"]), _valid(rows), _wrong(rows)]
-        for group in GROUPS
-        for side in RUNTIMES
-        if (rows := [row for row in sides[side] if row["group"] == group])
-    ]
-    return _table(
-        ["Set", "Runtime", "Correct", "Against Jingwei", "Valid steps", "Wrong calls that ran"], lines
-    )
-
-
-def _costs(sides: dict[str, list[Row]]) -> str:
-    columns = {
-        "input_tokens": "Input tokens",
-        "tokens_read": "Of those, not cached",
-        "output_tokens": "Output tokens",
-        "cpu_seconds": "Server CPU, s",
-    }
-    lines = [
-        [name, side, _valid(rows), *(_mean(rows, key) for key in columns)]
-        for name in ("BFCL", "multi_step")
-        for side in RUNTIMES
-        if (rows := [row for row in sides[side] if (row["group"] == "multi_step") == (name == "multi_step")])
-    ]
-    return _table(["Mean of a case", "Runtime", "Valid steps", *columns.values()], lines)
-
-
-def _levers(sides: dict[str, list[Row]]) -> str:
-    """Each ablation above the whole of Jingwei on the same cases."""
-    lines, shown = [], set()
-    for side, rows in sides.items():
-        if side in RUNTIMES:
-            continue
-        cases = frozenset(row["case"] for row in rows)
-        whole = [row for row in sides["jingwei"] if row["case"] in cases]
-        if whole and cases not in shown:
-            shown.add(cases)
-            lines.append(_lever("jingwei, on the cases below", whole, whole))
-        lines.append(_lever(side, rows, whole))
-    return _table(["Variant", "Correct", "Against Jingwei", "Valid steps", "Tokens not cached"], lines)
-
-
-def _lever(name: str, rows: list[Row], whole: list[Row]) -> list[str]:
-    return [name, _correct(rows), _gap(rows, whole), _valid(rows), _mean(rows, "tokens_read")]
-
-
-def _correct(rows: list[Row]) -> str:
-    return _share(sum(row["correct"] for row in rows), len(rows))
-
-
-def _valid(rows: list[Row]) -> str:
-    steps = sum(row["steps"] for row in rows)
-    return _share(steps - sum(row["invalid_steps"] for row in rows), steps)
-
-
-def _wrong(rows: list[Row]) -> str:
-    cases = _share(sum(row["wrong_calls"] > 0 for row in rows), len(rows))
-    return f"{sum(row['wrong_calls'] for row in rows)} in {cases}"
-
-
-def _gap(rows: list[Row], ours: list[Row]) -> str:
-    """The difference in points, paired by case."""
-    mine = {row["case"]: row["correct"] for row in ours}
-    gaps = [100 * (row["correct"] - mine[row["case"]]) for row in rows if row["case"] in mine]
-    if not gaps or rows[0]["side"] == "jingwei":
-        return ""
-    low, high = bootstrap(gaps)
-    return f"{fmean(gaps):+.0f} ({low:+.0f} to {high:+.0f})"
-
-
-def _share(hits: int, total: int) -> str:
-    if not total:
-        return "none"
-    low, high = wilson(hits, total)
-    return f"{hits}/{total}, {hits / total:.0%} ({100 * low:.0f}-{100 * high:.0f})"
-
-
-def _mean(rows: list[Row], key: str) -> str:
-    values = [row[key] for row in rows]
-    return "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(
-        fmean(values), *bootstrap(values), n=int(key == "cpu_seconds")
-    )
-
-
-def _table(head: list[str], lines: Iterable[list[str]]) -> str:
+def _table(head: list[str], lines: list[list[str]]) -> str:
     body = [f"| {' | '.join(line)} |" for line in lines]
     return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *body]) if body else ""
