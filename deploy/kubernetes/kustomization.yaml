@@ -4,7 +4,7 @@ kind: Kustomization
 resources: [turns.yaml, search.yaml, payments.yaml, network-policy.yaml]
 images:
   - name: jingwei-app
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: jingwei
     literals:

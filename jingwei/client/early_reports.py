@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Any
 from weakref import WeakValueDictionary
 
 from jingwei.core.errors import Unavailable
@@ -40,8 +41,9 @@ class EarlyReports:
             await asyncio.wait([from_worker], timeout=_HEAD_START_SECONDS)
             if not from_worker.done():
                 from_temporal = asyncio.ensure_future(ask_temporal())
+                either: list[asyncio.Future[Any]] = [from_worker, from_temporal]
                 try:
-                    await asyncio.wait([from_worker, from_temporal], return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     from_temporal.cancel()
                 if from_temporal.done():

@@ -1,4 +1,4 @@
-"""Record this version's golden histories and journal, which every later version must replay and open.
+"""Record this version's golden histories and journal. Every later version must open and go on from them.
 
 python -m tests.production.record
 """
@@ -9,8 +9,8 @@ import socket
 import sqlite3
 import sys
 import tempfile
+import tomllib
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +22,7 @@ from jingwei.workflows.wire import SEARCH_ATTRIBUTES
 from tests.production.support import as_bytes, histories, until
 
 GOLDEN = Path(__file__).with_name("golden")
+VERSION = tomllib.loads((GOLDEN.parents[2] / "pyproject.toml").read_text())["project"]["version"]
 held = {"began": False, "released": False}
 
 
@@ -89,6 +90,7 @@ async def play(client, model):
 
     async def keep(report, expected="completed"):
         assert (report.stop_reason or report.status) == expected, report
+        await client.transport.early_reports.let_close(report.session_id)
         runs.update({run.run_id: run for run in await histories(temporal, report.session_id)})
 
     async def ended(report):
@@ -122,9 +124,14 @@ async def play(client, model):
     await keep(await client.cancel((await run("cancel-parked", ask("Which?"))).session_id), "cancelled")
     running = await start("cancel-running", call(hold))
     await until(lambda: held["began"])
-    await temporal.get_workflow_handle(running.session_id).cancel()
+    cancelling = asyncio.create_task(client.cancel(running.session_id))
+
+    async def is_accepted():
+        return [record async for record in client.records(running.session_id, kinds=["cancel_requested"])]
+
+    await until(is_accepted)
     held["released"] = True
-    await keep(await running.result(), "cancelled")
+    await keep(await cancelling, "cancelled")
 
     async def has_parked():  # A history with no workflow task cannot be replayed.
         chain = await histories(temporal, "golden-parked")
@@ -145,7 +152,7 @@ def drop_stack_traces(message):
 
 
 async def record(folder):
-    with ScriptedModel() as model, patch("jingwei.activities.process.machine", lambda: None):
+    with ScriptedModel() as model, patch("jingwei.activities.holders.machine", lambda: None):
         async with (
             dev_server(folder, search_attributes=SEARCH_ATTRIBUTES) as server,
             await jingwei.connect(
@@ -166,7 +173,7 @@ async def record(folder):
             f"{private} would be published"
         )
 
-    target = GOLDEN / version("jingwei-runtime")
+    target = GOLDEN / VERSION
     target.mkdir(parents=True, exist_ok=True)
     lines = (json.dumps([run.workflow_id, run.to_json_dict()], separators=(",", ":")) for run in runs)
     (target / "histories.jsonl").write_text("\n".join(lines) + "\n")

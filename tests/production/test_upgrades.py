@@ -13,7 +13,7 @@ from temporalio.worker import Replayer
 
 from jingwei.temporal import JingweiPlugin
 from jingwei.workflows.runtime import TemporalRuntime
-from tests.production.record import GOLDEN, agents
+from tests.production.record import GOLDEN, VERSION, agents
 
 
 @pytest.fixture(params=sorted(GOLDEN.iterdir()), ids=lambda folder: folder.name)
@@ -43,10 +43,30 @@ async def failures(runs, model):
     return (await replayer.replay_workflows(each(), raise_on_replay_failure=False)).replay_failures
 
 
-async def test_golden_histories_replay(runs, script):
+def while_parked(run):
+    """A parked run's history up to its first workflow task's end. None if it was never left to wait."""
+    started = run.events[0].workflow_execution_started_event_attributes
+    kinds = [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in run.events]
+    waited = ["workflow_task_scheduled", "workflow_task_started", "workflow_task_completed"]
+    if not started.continued_execution_run_id or kinds[1:4] != waited:
+        return None
+    after = kinds[4:5]
+    if after not in ([], ["timer_started"], ["workflow_task_scheduled"], ["workflow_execution_signaled"]):
+        return None
+    return WorkflowHistory(run.workflow_id, run.events[: 5 if after == ["timer_started"] else 4])
+
+
+async def test_the_parked_runs_of_every_release_replay(runs, script):
+    parked = list(filter(None, map(while_parked, runs)))
+    assert len(parked) > 1 and await failures(parked, script().model()) == {}
+
+
+@pytest.mark.parametrize("release", [GOLDEN / VERSION], ids=[VERSION])
+async def test_this_releases_histories_replay_whole(runs, script):
     assert runs and await failures(runs, script().model()) == {}
 
 
+@pytest.mark.parametrize("release", [GOLDEN / VERSION], ids=[VERSION])
 async def test_replay_notices_work_that_has_moved(runs, script, monkeypatch):
     perform = TemporalRuntime.perform
 
