@@ -61,6 +61,9 @@ MIGRATIONS = (
             agent TEXT NOT NULL, kind TEXT NOT NULL, tool TEXT NOT NULL,
             PRIMARY KEY (label, since, session, kind))""",
         "CREATE INDEX jingwei_inbox_by_session ON jingwei_inbox (session)",
+        # Tasks that ran out of budget pile up at the old end, where the first page would have to pass them.
+        """CREATE UNIQUE INDEX jingwei_inbox_waiting ON jingwei_inbox (label, since, session, kind)
+            WHERE kind <> 'budget'""",
         """CREATE TABLE jingwei_spending (
             session TEXT NOT NULL, turn TEXT NOT NULL, model TEXT NOT NULL, agent TEXT NOT NULL,
             at DOUBLE PRECISION NOT NULL, steps BIGINT NOT NULL, model_requests BIGINT NOT NULL,
