@@ -109,7 +109,9 @@ async def _read_context(
             return opened, None, None
         reader = readers.get(which)
         if reader is None or not reader.can_go_on_in(log):
-            reader = ContextReader(log, at.agent, at.scope, compiled.protocol, window.size, sees_images)
+            reader = ContextReader(
+                log, at.agent, at.scope, compiled.protocol, window.size, sees_images, compiled.agent.summarise
+            )
         return opened, reader, reader.read(log)
 
     opened, reader, news = await services.transact(work, read, "read")

@@ -1,5 +1,6 @@
 """Reading an agent's context from the journal: all that it can reach at first, and then only what is new."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -42,7 +43,10 @@ class ContextReader:
         protocol: ActionProtocol,
         window: int,
         sees_images: bool,
+        summarises: bool,
     ) -> None:
+        # A summary must take in all that came since the last one, however long that is.
+        self._reach = math.inf if summarises else window * _CHARACTERS_PER_TOKEN
         self._created, self._agent, self._scope, self._window = log.head.created, agent, scope, window
         self._images: dict[str, Image] | None = {} if sees_images else None
         self.context = Context(Renderer(protocol, self._images), scope)
@@ -103,7 +107,7 @@ class ContextReader:
                 size += len(record.data.said.text) + _CHARACTERS_PER_TOKEN
                 if record.data.said.role == "request":
                     tasks += 1
-                    is_too_far = tasks > 1 and size > self._window * _CHARACTERS_PER_TOKEN
+                    is_too_far = tasks > 1 and size > self._reach
                     if record.seq <= start if start else is_too_far:
                         break
         return records[::-1]
