@@ -5,7 +5,6 @@ Each is derived from a Session's records, and written in the same transaction as
 
 from collections.abc import Mapping
 
-from jingwei.core import keys
 from jingwei.core import records as kinds
 from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.data import dumps
@@ -25,6 +24,11 @@ _INSERT_SPENDING = (
 
 def label_keys(labels: Mapping[str, str]) -> list[str]:
     return [dumps([name, value]) for name, value in labels.items()]
+
+
+def start_of_label_keys(name: str) -> str:
+    """How the key of every label with this name begins."""
+    return dumps([name, ""]).removesuffix('"]')
 
 
 def add_labels(log: SessionLog, labels: dict[str, str]) -> None:
@@ -56,9 +60,8 @@ def enter_inbox(log: SessionLog, closed: TurnReport, since: float) -> None:
 
 def refresh_inbox(log: SessionLog) -> None:
     """After an unknown outcome was settled between Turns."""
-    closed = log.read(keys.closed(log.head.turn), kinds.TurnClosed)
-    leave_inbox(log)
-    enter_inbox(log, closed.data.report, closed.at)
+    if log.head.detail != "review":  # A Task that waits for this review is listed until it goes on.
+        log.execute("DELETE FROM jingwei_inbox WHERE session = ? AND kind = 'review'", log.session)
     log.touch()
 
 
@@ -87,12 +90,13 @@ def index_older_session(log: SessionLog) -> None:
     for record in log.scan():
         head.last = record.seq
         if is_a(record, kinds.TurnOpened):
-            by_model, earlier_seconds = {}, record.data.spent.active_seconds
+            earlier_seconds = record.data.spent.active_seconds
         elif is_a(record, kinds.ModelRequest):
             model = str(record.data.options.get("model", ""))
         elif is_a(record, kinds.TurnClosed):
             report = record.data.report
             add_spending(log, report, by_model, report.usage.active_seconds - earlier_seconds, record.at)
+            by_model = {}  # That version wrote a review's result before it opened the next Turn.
             if report.status == "completed" and not head.open_claim:
                 head.settled = record.seq
             if report.turn_id == head.turn:

@@ -14,7 +14,7 @@ from jingwei.core.data import Frozen, JsonObject
 from jingwei.core.records import Record, is_a
 from jingwei.journal.journal import Journal
 from jingwei.journal.log import RECORD_COLUMNS, SessionLog, decode_row
-from jingwei.journal.reading.filters import Moment, Where
+from jingwei.journal.reading.filters import Moment, Where, check_filter
 from jingwei.journal.standing import closed_report
 
 _PAGE = 200
@@ -55,6 +55,7 @@ async def audit(
     where.equal("session", session)
     where.labelled("session", labels)
     where.between("at", since, until)
+    check_filter("agent", agent)
     query = (
         f"SELECT session, {RECORD_COLUMNS}, body FROM jingwei_records WHERE {where} "
         f"AND (at, session, seq) > (?, ?, ?) ORDER BY at, session, seq LIMIT {_PAGE}"
@@ -74,14 +75,17 @@ async def audit(
 
 
 def _entry(log: SessionLog, record: Record) -> AuditEntry | None:
-    opened = log.find(keys.opened(record.turn), kinds.TurnOpened)
+    turn = record.turn
+    if is_a(record, kinds.Review):  # It may come long after the Task that made the call.
+        turn = names.first_turn(keys.task_of(record.key))
+    opened = log.find(keys.opened(turn), kinds.TurnOpened)
     details = _details(log, record, opened.data) if opened else None
     if opened is None or details is None:
         return None
     return AuditEntry(
         at=record.at,
         session_id=log.session,
-        task_id=names.task_of(record.turn),
+        task_id=names.task_of(turn),
         agent=opened.data.agent,
         labels=log.head.labels,
         **details,

@@ -1,14 +1,30 @@
 """The conditions that the views across Sessions share."""
 
+import math
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 
 from jingwei.core.answers import check_labels
 from jingwei.core.errors import Refused
 from jingwei.journal.indexes import label_keys
 
-Moment = datetime | float
-"""A time, or seconds since the epoch."""
+Moment = datetime | date | float
+"""A time, the start of a day in UTC, or seconds since the epoch."""
+
+
+def check_filter(name: str, value: str | None) -> None:
+    if not (value is None or (isinstance(value, str) and value.isprintable())):
+        raise Refused("invalid", f"The {name} to look for must be printable text.")
+
+
+def _seconds(moment: Moment) -> float:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if isinstance(moment, date):
+        return datetime.combine(moment, time(), UTC).timestamp()
+    if isinstance(moment, int | float) and math.isfinite(moment):
+        return float(moment)
+    raise Refused("invalid", "Give a time as a datetime, a date, or seconds since the epoch.")
 
 
 class Where:
@@ -26,11 +42,9 @@ class Where:
         self.values += values
 
     def equal(self, column: str, value: str | None) -> None:
-        if value is None:
-            return
-        if not (isinstance(value, str) and value.isprintable()):
-            raise Refused("invalid", f"The {column.rpartition('.')[2]} to look for must be printable text.")
-        self.add(f"{column} = ?", value)
+        check_filter(column.rpartition(".")[2], value)
+        if value is not None:
+            self.add(f"{column} = ?", value)
 
     def labelled(self, session_column: str, labels: Mapping[str, str] | None) -> None:
         for label in label_keys(check_labels(labels)):
@@ -39,9 +53,5 @@ class Where:
     def between(self, column: str, since: Moment | None, until: Moment | None) -> None:
         """From `since`, up to but not including `until`."""
         for comparison, moment in ((">=", since), ("<", until)):
-            if isinstance(moment, datetime):
-                self.add(f"{column} {comparison} ?", moment.timestamp())
-            elif isinstance(moment, int | float):
-                self.add(f"{column} {comparison} ?", float(moment))
-            elif moment is not None:
-                raise Refused("invalid", "Give a time as a datetime, or as seconds since the epoch.")
+            if moment is not None:
+                self.add(f"{column} {comparison} ?", _seconds(moment))

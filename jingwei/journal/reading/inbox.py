@@ -46,9 +46,13 @@ async def inbox(
     kind: str | Collection[str] | None = None,
     tool: str | None = None,
 ) -> AsyncIterator[InboxItem]:
-    wanted = [kind] if isinstance(kind, str) else list(kind or get_args(WaitKind))
+    if kind is None:
+        kind = get_args(WaitKind)
+    wanted = [kind] if isinstance(kind, str) else list(kind)
     if not set(wanted) <= set(get_args(InboxKind)):
         raise Refused("invalid", f"The kinds in the inbox are: {', '.join(get_args(InboxKind))}.")
+    if not wanted:
+        return
     first_label, *more_labels = label_keys(check_labels(labels)) or [ALL_LABELS]
     where = Where()
     where.add("i.label = ?", first_label)
@@ -57,6 +61,8 @@ async def inbox(
             "EXISTS (SELECT 1 FROM jingwei_labels l WHERE l.label = ? AND l.session = i.session)", label
         )
     where.add(f"i.kind IN ({', '.join('?' * len(wanted))})", *wanted)
+    if "budget" not in wanted:
+        where.add("i.kind <> 'budget'")  # Spelled as in the index that leaves these out.
     where.equal("i.agent", agent)
     where.equal("i.tool", tool)
     query = (

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from jingwei.core.budget import NOTHING, Usage
 from jingwei.core.data import Frozen
 from jingwei.core.errors import Refused
-from jingwei.journal.indexes import SPENDING_COLUMNS
+from jingwei.core.names import check_name
+from jingwei.journal.indexes import SPENDING_COLUMNS, start_of_label_keys
 from jingwei.journal.journal import Journal
 from jingwei.journal.reading.filters import Moment, Where
 
@@ -33,22 +34,35 @@ async def usage(
     until: Moment | None = None,
 ) -> list[UsageRow]:
     by = [by] if isinstance(by, str) else list(by)
-    expressions = [_expression(name) for name in by]
+    expressions: list[str] = []
+    tables = ["jingwei_spending p"]
+    values: list[object] = []
+    for name in by:
+        if not (isinstance(name, str) and name.startswith(_LABEL)):
+            expressions.append(_expression(name))
+            continue
+        start = start_of_label_keys(check_name("A label's name", name.removeprefix(_LABEL)))
+        label = f"l{len(tables)}"
+        expressions.append(f"{label}.label")
+        tables.append(
+            f"jingwei_labels {label} ON {label}.session = p.session "
+            f"AND substr({label}.label, 1, {len(start)}) = ?"
+        )
+        values.append(start)
+
     where = Where()
     where.labelled("p.session", labels)
     where.equal("p.agent", agent)
     where.equal("p.model", model)
     where.between("p.at", since, until)
     sums = [f"sum(p.{column})" for column in SPENDING_COLUMNS]
-    query = f"SELECT {', '.join(expressions + sums)} FROM jingwei_spending p"
-    if any(name.startswith(_LABEL) for name in by):
-        query += " JOIN jingwei_sessions s ON s.id = p.session"
-    query += f" WHERE {where}"
+    query = f"SELECT {', '.join(expressions + sums)} FROM {' LEFT JOIN '.join(tables)} WHERE {where}"
     if by:
         query += f" GROUP BY {', '.join(str(place) for place in range(1, len(by) + 1))}"
 
     totals: dict[tuple[str, ...], Usage] = {}
-    for row in await journal.database.transact(lambda sql: sql(query, *where.values), "read"):
+    # A total over all Sessions can take seconds, and must not hold up a worker that shares this loop.
+    for row in await journal.database.snapshot(lambda sql: sql(query, *values, *where.values)):
         group = tuple(_value(name, stored) for name, stored in zip(by, row, strict=False))
         amounts = {
             column: amount or 0 for column, amount in zip(SPENDING_COLUMNS, row[len(by) :], strict=True)
@@ -60,20 +74,20 @@ async def usage(
 
 
 def _expression(name: str) -> str:
-    """The database groups more finely than asked, by hours or sets of labels. `_value` does the rest."""
+    """For any period the database groups by hours, and `_value` does the rest."""
     if name in _COLUMNS:
         return _COLUMNS[name]
     if name in _PERIODS:
-        return "round(p.at / 3600 - 0.5)"  # Not every SQLite has floor().
-    if isinstance(name, str) and name.startswith(_LABEL):
-        return "s.labels"
+        return "CAST(p.at * 1000000 AS BIGINT) / 3600000000"  # Not every SQLite has floor().
     choices = ", ".join([*_COLUMNS, *_PERIODS, f"{_LABEL}NAME"])
     raise Refused("invalid", f"Usage cannot be grouped by {name!r}. Choose from: {choices}.")
 
 
-def _value(name: str, stored: str | float) -> str:
+def _value(name: str, stored: str | int | None) -> str:
+    if stored is None:
+        return ""
     if name in _PERIODS:
-        return datetime.fromtimestamp(float(stored) * 3600, UTC).strftime(_PERIODS[name])
+        return datetime.fromtimestamp(int(stored) * 3600, UTC).strftime(_PERIODS[name])
     if name.startswith(_LABEL):
-        return str(json.loads(str(stored)).get(name.removeprefix(_LABEL), ""))
+        return str(json.loads(str(stored))[1])
     return str(stored)
