@@ -14,7 +14,9 @@ from jingwei.journal.log import SessionLog
 async def tell(services: Services, work: Tell) -> Outcome:
     hook, pending = services.agent(work.at.agent).agent.on_wait, work.pending
 
-    def describe(log: SessionLog) -> Waiting:
+    def describe(log: SessionLog) -> Waiting | None:
+        if log.head.turn != pending.turn_id:  # It was answered before this could run.
+            return None
         request = log.read(keys.user_message(names.first_turn(pending.task_id)), kinds.Spoke)
         return Waiting(
             key=f"{pending.turn_id}/{work.reminder}",
@@ -25,11 +27,11 @@ async def tell(services: Services, work: Tell) -> Outcome:
             values=log.read(keys.opened(pending.turn_id), kinds.TurnOpened).data.values,
         )
 
-    if hook:
-        waiting = await services.journal.transact(work.at.session, describe, "read")
+    if hook and (waiting := await services.journal.transact(work.at.session, describe, "read")):
         try:
             await ask_host("on_wait hook", hook, waiting)
-        except Halt:
-            logger.warning("wait.tell_failed", **identities(work.at), reminder=work.reminder)
+        except Halt as halt:
+            cause = str(halt).partition(": ")[0]  # An error's own text may hold a webhook's secret address.
+            logger.warning("wait.tell_failed", **identities(work.at), reminder=work.reminder, cause=cause)
             raise
     return Outcome()
