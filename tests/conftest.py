@@ -13,6 +13,7 @@ from jingwei.testing import ScriptedModel
 from jingwei.workers.devserver import dev_server
 from jingwei.workflows.wire import SEARCH_ATTRIBUTES
 from tests.support.postgres import Postgres
+from tests.support.rig import Rig
 
 for name in [name for name in os.environ if name.startswith(("JINGWEI_", "TEMPORAL_"))]:
     del os.environ[name]
@@ -67,3 +68,24 @@ async def serve(client):
     """`await serve(agent)` starts a worker on `client` for the rest of the test."""
     async with AsyncExitStack() as stack:
         yield lambda *agents, **options: stack.enter_async_context(jingwei.Worker(client, agents, **options))
+
+
+@pytest.fixture
+def client_if_marked(request):
+    return request.getfixturevalue("client") if request.node.get_closest_marker("temporal") else None
+
+
+@pytest.fixture
+async def rig(client_if_marked, script, name, store):
+    """It runs on `local`, unless the test is marked `temporal`."""
+    made = Rig(client_if_marked, script, name, store)
+    async with made.workers:
+        yield made
+        made.gate.open()
+
+
+@pytest.fixture(params=["native", "json"])
+def protocol(request, rig):
+    """Runs the test on each protocol."""
+    rig.protocol = request.param
+    return request.param

@@ -189,10 +189,12 @@ class _InProcess:
 
 
 @asynccontextmanager
-async def local(*agents: Agent[Any], budget: Budget | None = None) -> AsyncIterator[Client]:
-    """A client whose Turns run right here, on a throwaway journal."""
+async def local(
+    *agents: Agent[Any], budget: Budget | None = None, store: str | None = None
+) -> AsyncIterator[Client]:
+    """A client whose Turns run right here. Its journal is thrown away, unless `store` names one."""
     with TemporaryDirectory(prefix="jingwei-") as folder:
-        in_process = _InProcess(await Journal.open(f"sqlite:///{Path(folder, 'journal.db')}"))
+        in_process = _InProcess(await Journal.open(store or f"sqlite:///{Path(folder, 'journal.db')}"))
         async with (
             in_process.client as client,
             open_services(client.journal, agents, in_process, budget=budget) as in_process.services,

@@ -50,6 +50,12 @@ async def metric(url, name, /, **labels):
 async def histories(temporal, session):
     """The history of each run in the Session's latest Task, oldest first."""
     found, run_id = [], None
+
+    async def is_at_rest():  # A report can reach its caller a moment before its run closes.
+        run = (await temporal.get_workflow_handle(session).describe()).raw_description
+        return not run.HasField("pending_workflow_task")
+
+    await until(is_at_rest)
     while not found or run_id:
         found.insert(0, await temporal.get_workflow_handle(session, run_id=run_id).fetch_history())
         run_id = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id

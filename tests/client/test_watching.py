@@ -9,6 +9,8 @@ from jingwei import Budget
 from jingwei.core.generation import Delta, ModelError, Response
 from jingwei.testing import call
 
+pytestmark = pytest.mark.temporal
+
 
 class Speaker:
     """A provider that says a word, waits for the test, and then breaks off or finishes."""
@@ -68,6 +70,7 @@ async def test_deltas_come_live_and_those_of_a_failed_attempt_are_withdrawn_and_
     assert (first.text, rest[0].kind, rest[0].step, rest[0].attempt) == ("Hello", "abandoned", first.step, 1)
     assert "".join(event.text for event in rest if event.kind == "delta") == "Hello world"
     assert ((await handle.result()).text, rest[-1].report.usage.model_requests) == ("Hello world", 2)
+    await rig.workflow.result()
     history = b"".join(event.SerializeToString() for event in (await rig.workflow.fetch_history()).events)
     assert history.count(b"Hello") == history.count(b"Hello world") > 0
 

@@ -200,6 +200,7 @@ async def leaves_work_behind(turn):
     return f"Done: {paying.done()}"
 
 
+@pytest.mark.temporal
 @pytest.mark.parametrize(
     ("function", "options", "ending", "runs"),
     [
@@ -246,6 +247,7 @@ async def test_gathered_calls_run_in_order_and_once_across_an_approval(rig):
     assert (turn.text, rig.counts(turn)) == ("note, pay 0, refund 1, pay 2", (1, 3, 0))
 
 
+@pytest.mark.temporal
 @pytest.mark.parametrize("slow", ["tool", "model"])
 async def test_an_agents_own_timeout_repeats_nothing_and_loses_no_charge(rig, slow):
     async def impatient(turn):

@@ -179,6 +179,7 @@ async def test_control_tokens_stay_text_and_results_stay_out_of_the_system_messa
     assert rig.messages(0)[0] == rig.messages(1)[0]
 
 
+@pytest.mark.temporal
 @pytest.mark.parametrize("sizes", [[3_000_000], [800_000] * 3])
 @pytest.mark.parametrize("effect", ["read_only", "write"])
 async def test_large_results_leave_the_prompt_and_history_small(rig, sizes, effect):
@@ -188,6 +189,7 @@ async def test_large_results_leave_the_prompt_and_history_small(rig, sizes, effe
     assert (turn.text, rig.counts(turn)) == ("Done", (len(sizes) + 1, len(sizes), 0))
     assert turn.usage.tool_output_bytes == sum(sizes)
     assert len(rig.prompt()) < 3000
+    await rig.workflow.result()
     assert (await rig.workflow.describe()).raw_info.history_size_bytes < 50_000
 
 

@@ -13,6 +13,8 @@ from jingwei.journal.backup import copy
 from jingwei.testing import ask, call, raw
 from tests.support.postgres import Postgres
 
+pytestmark = pytest.mark.temporal
+
 both_stores = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 AWKWARD = "a\0b ?%s '; -- \r\n 中😀"
 

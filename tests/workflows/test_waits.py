@@ -8,6 +8,8 @@ import pytest
 from jingwei import Budget, Refused, SessionWaiting
 from jingwei.testing import ask, call
 
+pytestmark = pytest.mark.temporal
+
 # the step that waits, the answer that lets it go on, and the tool executions in the end
 WAITS = {
     "question": (ask("Which?"), {"kind": "reply", "text": "This"}, 0),
@@ -111,7 +113,7 @@ async def test_an_unanswered_wait_expires(rig, kind):
     turn = await rig.ended(f"{first.task_id}.2")
     assert (turn.stop_reason, rig.counts(turn)[0]) == ("expired", 1)
     assert len(turn.notices) == (kind == "review")
-    with pytest.raises(Refused, match="not waiting"):
+    with pytest.raises(Refused, match="in time"):
         await give(rig, first, **WAITS[kind][1])
 
 

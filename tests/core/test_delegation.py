@@ -97,6 +97,7 @@ async def test_cancelling_the_parent_drains_the_sub_agent(rig):
     assert [body["exchange"]["view"] for body in await rig.bodies("tool_result")] == ["at last"]
 
 
+@pytest.mark.temporal
 async def test_a_family_that_cannot_work_is_named_at_start_up(client, script):
     model = script().model()
     inner = Agent("inner", model=model)

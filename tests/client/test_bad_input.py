@@ -10,6 +10,8 @@ import jingwei
 from jingwei import Agent, Budget, ConfigError, Model, NoWorker, Refused, SessionBusy, SessionWaiting, Tool
 from jingwei.testing import ask
 
+pytestmark = pytest.mark.temporal
+
 MODEL = Model("unused", base_url="http://127.0.0.1/v1", native_tools=True)
 
 

@@ -90,7 +90,7 @@ async def assert_ending(rig, steps, options, ending, counts):
     ]
     assert records[-1].kind == "turn_closed"
     assert sum(record.kind == "correction_v1" for record in records) == counts[2]
-    if turn.status == "stopped":
+    if turn.status == "stopped" and rig.temporal:
         with pytest.raises(WorkflowFailureError) as failure:
             await rig.workflow.result()
         assert (failure.value.cause.type, failure.value.cause.message) == (ending, turn.message)
@@ -99,6 +99,12 @@ async def assert_ending(rig, steps, options, ending, counts):
 
 @pytest.mark.parametrize("case", ENDINGS)
 async def test_each_ending_spends_the_same_on_both_protocols(rig, protocol, case):
+    await assert_ending(rig, *ENDINGS[case])
+
+
+@pytest.mark.temporal
+@pytest.mark.parametrize("case", ENDINGS)
+async def test_each_ending_is_the_same_on_temporal_where_a_stop_fails_the_run(rig, case):
     await assert_ending(rig, *ENDINGS[case])
 
 
@@ -258,6 +264,7 @@ def refuse(rig, kind):
     rig.sql(f"CREATE TRIGGER full {when} BEGIN SELECT RAISE(ABORT, 'disk full'); END")
 
 
+@pytest.mark.temporal
 async def test_a_stray_signal_during_the_last_activity_repeats_nothing(rig, protocol):
     await rig.serve(PAY, rig.gate.step("Done"))
     handle = await rig.start()
@@ -267,6 +274,7 @@ async def test_a_stray_signal_during_the_last_activity_repeats_nothing(rig, prot
     rig.gate.open()
     turn = await handle.result()
     assert (turn.text, rig.counts(turn)) == ("Done", (2, 1, 0))
+    await rig.workflow.result()
     kinds = [
         record.kind for record in await rig.records("step_v1", "run_v1", "turn_closed", "answer_refused")
     ]

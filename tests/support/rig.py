@@ -1,4 +1,4 @@
-"""One agent on a scripted model, real Temporal and a real journal, with everything that it does counted."""
+"""One agent on a scripted model and a real journal, with everything that it does counted."""
 
 import asyncio
 import sqlite3
@@ -6,9 +6,8 @@ import threading
 from contextlib import AsyncExitStack, closing
 from inspect import isawaitable
 
-import pytest
-
 from jingwei import Agent, OutcomeUnknown, Worker, tool
+from jingwei.testing import local
 
 
 class Gate:
@@ -33,11 +32,14 @@ class Gate:
 
 
 class Rig:
-    """`name` is both the agent and the Session. `ran` has one entry for each time that a tool's body ran."""
+    """`name` is both the agent and the Session. `ran` has one entry for each time that a tool's body ran.
+
+    With a client of Temporal, the agent runs on a worker. Without one, it runs on `local`.
+    """
 
     def __init__(self, client, script, name, store):
         self.client, self.script, self.name, self.store = client, script, name, store
-        self.temporal = client.transport.temporal
+        self.temporal = client.transport.temporal if client else None
         self.protocol, self.ran, self.gate, self.workers = "native", [], Gate(), AsyncExitStack()
 
     def note(self, entry, result="ok"):
@@ -76,7 +78,12 @@ class Rig:
         """Replace the worker with one whose agent has these options. The script goes on where it was."""
         await self.workers.aclose()
         self.agent = Agent(self.name, model=self._settings, **{"tools": self.stock(), **options})
-        await self.workers.enter_async_context(Worker(self.client, [self.agent], budget=host))
+        if self.temporal:
+            await self.workers.enter_async_context(Worker(self.client, [self.agent], budget=host))
+        else:
+            self.client = await self.workers.enter_async_context(
+                local(self.agent, budget=host, store=self.store)
+            )
 
     async def run(self, message="Go", **options):
         return await self.client.run(self.name, message, **{"session": self.name, **options})
@@ -129,18 +136,3 @@ class Rig:
             while not (found := await found if isawaitable(found := condition()) else found):
                 await asyncio.sleep(0.02)
         return found
-
-
-@pytest.fixture
-async def rig(client, script, name, store):
-    made = Rig(client, script, name, store)
-    async with made.workers:
-        yield made
-        made.gate.open()
-
-
-@pytest.fixture(params=["native", "json"])
-def protocol(request, rig):
-    """Runs the test on each protocol."""
-    rig.protocol = request.param
-    return request.param

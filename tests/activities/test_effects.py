@@ -64,7 +64,8 @@ async def test_a_late_result_ends_the_review(rig):
 
 
 async def test_a_late_result_that_contradicts_a_review_is_reported(rig):
-    assert (await rig.client.resolve(await timed_out(rig), executed="stated")).text == "Done"
+    waiting = await timed_out(rig)
+    assert (await rig.client.resolve(waiting, executed="stated")).text == "Done"
     rig.gate.open()
     await rig.until(lambda: rig.records("tool_conflict"))
     (notice,) = (await rig.client.report(rig.name)).notices
@@ -83,6 +84,7 @@ async def test_cancelling_a_review_and_asking_again_does_not_run_the_tool_again(
     assert len(rig.model.requests) == 4
 
 
+@pytest.mark.temporal
 async def test_an_unknown_outcome_outlasts_a_prune_and_is_resolved_with_no_turn_or_worker(rig):
     await rig.serve(UNSURE, call("pay"), "Done")
     first = await rig.run()
@@ -125,6 +127,7 @@ async def test_a_guard_cannot_change_the_call_nor_a_tool_the_values(rig):
     assert rig.ran == [(["a"], []), (["b"], [])]
 
 
+@pytest.mark.temporal
 async def test_a_cancel_aborts_inference_and_records_it(rig):
     await rig.serve(rig.gate.step(call("pay")), "Next")
     handle = await rig.start()
@@ -155,6 +158,7 @@ async def test_a_cancel_lets_a_running_tool_finish_and_keeps_its_result(rig, eff
     assert "at last" in rig.prompt()
 
 
+@pytest.mark.temporal
 @pytest.mark.parametrize("force", [False, True])
 async def test_a_cancel_ends_a_parked_task(rig, force):
     await rig.serve(call("refund"), "Next")
@@ -170,6 +174,7 @@ async def test_a_cancel_ends_a_parked_task(rig, force):
     assert ((await rig.run()).text, rig.ran) == ("Next", [])
 
 
+@pytest.mark.temporal
 async def test_a_cancel_that_races_the_parking_is_never_lost(rig):
     await rig.serve(lambda _: ask("Which?"))
     for delay in range(0, 60, 4):
@@ -182,6 +187,7 @@ async def test_a_cancel_that_races_the_parking_is_never_lost(rig):
         assert kinds == ["turn_opened", "turn_closed"] * (len(kinds) // 2)
 
 
+@pytest.mark.temporal
 async def test_a_forced_cancel_leaves_a_running_write_unknown_until_its_result_comes(rig):
     await rig.serve(SLOW, call("pay"), "Done")
     handle = await rig.start()
@@ -194,6 +200,7 @@ async def test_a_forced_cancel_leaves_a_running_write_unknown_until_its_result_c
     assert ((await rig.ended(f"{held.task_id}.2")).text, rig.ran) == ("Done", ["slow", "pay"])
 
 
+@pytest.mark.temporal
 async def test_a_turn_that_an_operator_terminated_is_closed_by_the_next(rig):
     await rig.serve(rig.gate.step("Late"), "Next")
     handle = await rig.start()
