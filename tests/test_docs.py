@@ -20,7 +20,7 @@ from jingwei.models.address import Address
 from jingwei.testing import ScriptedModel, answer, call, local, raw
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PRESET_PORTS = (11434, 8080, 8000)
 SAMPLES = {"string": "2030-01-31", "integer": 1, "number": 1, "boolean": True, "array": [], "null": None}
 

@@ -5,6 +5,8 @@ from structlog.testing import capture_logs
 
 from jingwei import Agent, tool
 from jingwei.activities import host_hooks
+from jingwei.activities.telling import tell
+from jingwei.core.work import Address, Tell
 from jingwei.testing import ask, call, local
 from jingwei.workflows import turn as turn_workflow
 from tests.promises.waiting import until
@@ -70,6 +72,20 @@ async def test_a_hook_that_fails_is_tried_again_under_its_key_and_its_text_is_no
     assert keys == [f"{turn.turn_id}/0"] * 2
     (failure,) = [entry for entry in logs if entry["event"] == "wait.tell_failed"]
     assert "ConnectionError" in failure["cause"] and "SECRET" not in str(logs)
+
+
+async def test_a_wait_that_was_answered_first_is_not_announced(script):
+    told = []
+    model = script(ask("Which?"), "Done.")
+    async with local(Agent("clerk", model=model.model(), on_wait=told.append)) as client:
+        turn = await client.run("clerk", "Go", session="s")
+        await until(lambda: told)
+        await client.reply(turn, "That one")
+        late = Tell(
+            at=Address(session="s", turn=turn.turn_id, agent="clerk"), pending=turn.pending, reminder=1
+        )
+        await tell(client.transport.services, late)
+    assert len(told) == 1
 
 
 async def test_a_hook_that_hangs_does_not_hold_up_the_answer(client, serve, script, name, monkeypatch):
