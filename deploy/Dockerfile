@@ -5,7 +5,7 @@ COPY LICENSE README.md constraints.txt pyproject.toml ./
 COPY jingwei jingwei
 RUN python -m venv /opt/jingwei \
     && /opt/jingwei/bin/pip install --no-cache-dir --constraint constraints.txt \
-        ".[encryption,mcp,otel,postgres,prometheus]"
+        ".[encryption,mcp,otel,postgres,prometheus,serve]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home jingwei

@@ -1,4 +1,4 @@
-# Temporal, its Web UI, PostgreSQL, a Turn worker and two pools. See docs/operating.md.
+# Temporal, its Web UI, PostgreSQL, a Turn worker, two pools and the console. See docs/operating.md.
 name: jingwei
 
 x-journal: &journal
@@ -38,6 +38,18 @@ services:
   payments:
     <<: *worker
     command: [worker, app.py, --log-json, --pool, payments, --concurrency, "4", --rate, "10"]
+
+  console:
+    <<: *worker
+    command: [serve, app.py, --log-json, --no-worker, --host, 0.0.0.0, --port, "8321"]
+    environment:
+      <<: *journal
+      JINGWEI_TOKEN: ${JINGWEI_TOKEN:?Put a token in deploy/.env}
+      JINGWEI_TEMPORAL_UI: http://127.0.0.1:8233
+      JINGWEI_ALLOW_HOST: # passed on only if it is set
+    ports: ["127.0.0.1:8321:8321"]
+    healthcheck:
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8321))"]
 
   postgres:
     image: postgres:16

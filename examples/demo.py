@@ -5,6 +5,7 @@ Run it with scripts/demo. It needs no set-up, and keeps nothing.
 
 import asyncio
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -12,23 +13,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 import jingwei
 from jingwei import Agent, Budget, Client, JingweiError, Model, TurnReport, tool
+from jingwei.cli.interrupts import caught
 from jingwei.cli.keyboard import Keyboard
 from jingwei.cli.progress import attend
 from jingwei.cli.tables import print_budget
 from jingwei.cli.terminal import Terminal
 from jingwei.models.probe import probe
-from jingwei.testing import ScriptedModel, ask, call
+from jingwei.testing import Reply, ScriptedModel, ask, call, last_result
+from jingwei.workers.embedded import serve_all
 from jingwei.workers.observe import configure_logging
 
 REQUEST = "My teapot arrived broken. I want a refund."
 ANSWER = "It is order 1042."
-ORDERS = {1042: {"item": "teapot", "payment": "P-77"}}
-PAYMENTS = {"P-77": 24}
+ORDERS = {1042: {"item": "teapot", "payment": "P-77"}, 1043: {"item": "kettle", "payment": "P-78"}}
+PAYMENTS = {"P-77": 24, "P-78": 35}
 refunded: list[str] = []
 
 # A small model follows one worked example better than any number of rules.
@@ -53,7 +57,6 @@ def find_order(number: int) -> dict[str, str]:
     return ORDERS.get(number, {"error": "There is no such order. Ask the user for the order number."})
 
 
-@tool
 def refund(payment: str) -> dict[str, int | str]:
     """Refund the payment of an order."""
     if payment not in PAYMENTS or payment in refunded:
@@ -70,10 +73,32 @@ def scripted_model(terminal: Terminal) -> Iterator[Model]:
         ask("What is your order number?"),
         call(find_order, number="the teapot"),
         call(find_order, number=1042),
-        call(refund, payment="P-77"),
+        call("refund", payment="P-77"),
         "I have refunded 24 dollars for your teapot.",
         protocol="json",
     ) as script:
+        yield script.model(stream=True)
+
+
+def clerk(request: dict[str, Any]) -> Reply | str:
+    """A model made of rules, which can hold any number of conversations."""
+    latest = request["messages"][-1]
+    if latest["role"] != "tool":
+        number = re.search(r"\b\d{4}\b", str(latest["content"]))
+        return call(find_order, number=int(number[0])) if number else ask("What is your order number?")
+    match last_result(request):
+        case {"payment": payment}:
+            return call("refund", payment=payment)
+        case {"refunded_dollars": dollars}:
+            return f"I have refunded **{dollars} dollars**. Sorry about the trouble."
+        case _:
+            return "I could not refund that. This shop has two orders, 1042 and 1043, and refunds each once."
+
+
+@contextmanager
+def scripted_clerk(terminal: Terminal) -> Iterator[Model]:
+    terminal.line("The model is scripted: it knows only how to refund an order. The rest is real.", "yellow")
+    with ScriptedModel(clerk) as script:
         yield script.model(stream=True)
 
 
@@ -105,14 +130,33 @@ def own_model(terminal: Terminal, url: str, name: str | None) -> Iterator[Model]
     )
 
 
-async def story(terminal: Terminal, model: Model, folder: Path) -> TurnReport:
-    desk = Agent(
+def make_desk(model: Model, *, approval: bool) -> Agent:
+    return Agent(
         "desk",
         model=model,
         instructions=INSTRUCTIONS,
-        tools=[find_order, refund],
+        tools=[find_order, tool(approval=approval)(refund)],
         budget=Budget(steps=12, tool_calls=6, active_seconds=1800),
     )
+
+
+async def on_the_web(terminal: Terminal, model: Model, folder: Path) -> None:
+    from jingwei.cli.console import Console
+
+    agents = [make_desk(model, approval=True)]
+    serving = serve_all(agents, folder=folder, store=f"sqlite:///{folder}/journal.db", ui_port=0)
+    with caught(signal.SIGINT, signal.SIGTERM) as stop:
+        async with (
+            serving as (temporal, client, _worker),
+            Console(folder=folder).open(client, agents, temporal.ui_url) as link,
+        ):
+            terminal.line(f"Open {link}", "bold")
+            terminal.line(f'Say "{REQUEST}" and then "{ANSWER}" Ctrl-C ends the demo.')
+            await stop.wait()
+
+
+async def story(terminal: Terminal, model: Model, folder: Path) -> TurnReport:
+    desk = make_desk(model, approval=False)
     terminal.line("Starting Temporal and a worker in a temporary folder...", "dim")
     async with jingwei.embedded(desk, folder=folder, store=f"sqlite:///{folder}/journal.db") as client:
         terminal.line()
@@ -135,10 +179,11 @@ async def your_answer(terminal: Terminal) -> str:
 
 
 @click.command(help=__doc__)
+@click.option("--web", is_flag=True, help="Use the console in a browser, and approve the refund there.")
 @click.option("--real", is_flag=True, help="Fetch SmolLM2-1.7B-Instruct, and serve it on this machine.")
 @click.option("--model-url", metavar="URL", help="Your own Chat Completions server.")
 @click.option("--model", "name", metavar="NAME", help="Its model. Default: the first that it lists.")
-def main(real: bool, model_url: str | None, name: str | None) -> None:
+def main(web: bool, real: bool, model_url: str | None, name: str | None) -> None:
     if (real and model_url) or (name and not model_url):
         raise click.UsageError("Give --real alone, or --model-url with or without --model.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
@@ -146,10 +191,14 @@ def main(real: bool, model_url: str | None, name: str | None) -> None:
     terminal = Terminal(merged=True)
     if model_url:
         source = own_model(terminal, model_url, name)
+    elif real:
+        source = real_model(terminal)
     else:
-        source = real_model(terminal) if real else scripted_model(terminal)
+        source = scripted_clerk(terminal) if web else scripted_model(terminal)
     try:
         with source as model, tempfile.TemporaryDirectory(prefix="jingwei-demo-") as folder:
+            if web:
+                return asyncio.run(on_the_web(terminal, model, Path(folder)))
             turn = asyncio.run(story(terminal, model, Path(folder)))
     except JingweiError as error:
         raise click.ClickException(str(error)) from None

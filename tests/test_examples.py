@@ -1,32 +1,15 @@
 import asyncio
 import json
-import os
-import shutil
-import socket
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from threading import Event
 
-import httpx
 import pytest
 
 from examples.documents import librarian, list_documents, open_document, search
 from examples.refund_desk import Outcome, refund, refunds, shop
 from examples.triage import triage
-from jingwei.testing import answer, ask, call, kill_worker_in, last_result, local, raw
-
-WEB = Path(__file__).parents[1] / "examples/web/app.py"
-KEEP_DRAFTS = """
-window.drafts = [];
-new MutationObserver((changes) => {
-  const added = changes.flatMap((change) => [...change.addedNodes]);
-  drafts.push(...added.filter((node) => node.className === "draft"));
-}).observe(document.querySelector("#log"), { childList: true });
-"""
+from jingwei.testing import answer, call, kill_worker_in, last_result, local, raw
 
 
 @pytest.fixture(autouse=True)
@@ -43,11 +26,6 @@ def scripted(agent, model):
 def paid():
     with shop() as db:
         return [tuple(row) for row in db.execute("SELECT order_id, cents FROM refunds")]
-
-
-def uncounted(reply):
-    """The Ollama preset would take a script's token counts for a prompt that was cut."""
-    return replace(reply, usage=None)
 
 
 async def test_the_desk_pays_after_approval_and_verifies_the_claim(script):
@@ -148,79 +126,3 @@ async def test_triage_files_one_ticket_and_asks_for_a_version_only_of_a_bug(
     body = "Export fails" + ("\n\nVersion: 2.1" if kind == "bug" else "")
     assert json.loads(ticket.read_text()) == {"kind": kind, "title": "Export", "body": body}
     assert (turn.output.ticket, turn.output.reply, turn.usage.steps) == (ticket.stem, "We have logged it.", 2)
-
-
-@pytest.fixture
-def web(script):
-    model = script(protocol="json")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    service = subprocess.Popen(
-        [sys.executable, WEB], env={**os.environ, "MODEL_URL": model.url, "PORT": str(port)}
-    )
-    try:
-        while service.poll() is None:
-            with suppress(httpx.TransportError):
-                httpx.get(url, trust_env=False)
-                break
-            time.sleep(0.1)
-        assert service.poll() is None
-        yield model, url
-    finally:
-        service.terminate()
-        service.wait(60)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_web_page_streams_a_turn_takes_its_answers_and_shows_markup_as_text(web):
-    from playwright.sync_api import expect, sync_playwright
-
-    model, url = web
-    markup = "<img src=x onerror=\"document.title='run'\"><b>周五</b>"
-    seen = Event()
-    model.steps += [
-        uncounted(ask(f"When? {markup}")),
-        uncounted(call("add_note", text=markup)),
-        lambda request: seen.wait(60) and uncounted(answer(f"Noted: {markup}")),
-        uncounted(call("add_note", text="unwanted")),
-    ]
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-
-        def send(text):
-            page.get_by_label("Message").fill(text)
-            page.get_by_role("button", name="Send").click()
-
-        page.goto(url)
-        send("Note the dentist")
-        expect(page.locator(".wait")).to_have_text(f"When? {markup}")
-        send("Friday")
-        expect(page.get_by_role("button", name="Approve")).to_be_visible()
-        assert not page.locator("#log img, #log b").count()
-        assert not Path("notes.txt").exists()
-
-        page.reload()
-        with page.expect_response("**/answers") as streamed:
-            page.get_by_role("button", name="Approve").click()
-        expect(page.locator(".tool")).to_have_text("add_note: Added.")  # while the model is still held
-        page.evaluate(KEEP_DRAFTS)
-        seen.set()
-        expect(page.locator(".agent")).to_have_text(f"Noted: {markup}")
-        assert page.evaluate("drafts.map((draft) => draft.textContent)") == [f"Noted: {markup}"]
-        approval = streamed.value.request
-
-        send("Another")
-        expect(page.get_by_role("button", name="Deny")).to_be_visible()
-        assert httpx.post(approval.url, json=approval.post_data_json, trust_env=False).status_code == 409
-        page.get_by_role("button", name="Deny").click()
-        expect(page.locator(".error")).to_contain_text("was denied")
-        assert (page.title(), page.locator("#log img, #log b").count()) == ("Notebook", 0)
-
-    assert Path("notes.txt").read_text(encoding="utf-8") == f"{markup}\n"
-    with httpx.Client(base_url=url, trust_env=False) as http:
-        assert http.get("/", headers={"host": "other.test"}).status_code == 400
-        assert http.post("/sessions/a/messages", json={"text": " "}).status_code == 400
-        form = {"content": '{"text": "hi"}', "headers": {"content-type": "text/plain"}}
-        assert http.post("/sessions/a/messages", **form).status_code == 422

@@ -9,9 +9,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 import pytest
 
 from jingwei.testing import answer, call, last_result
+from tests.server.support import events_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -35,9 +37,12 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
-    """The `jingwei` command of a new environment, with no extras."""
-    folder = tmp_path_factory.mktemp(request.param)
-    if request.param == "wheel":
+    return install(tmp_path_factory.mktemp(request.param), request.param)
+
+
+def install(folder, origin, extras=""):
+    """The `jingwei` command of a new environment."""
+    if origin == "wheel":
         run(sys.executable, "-m", "build", "--outdir", folder, ROOT)  # by way of the source archive
         (source,) = folder.glob("*.whl")
     else:
@@ -46,7 +51,7 @@ def installed(request, tmp_path_factory):
     python = folder / "env/bin/python"
     pip = ("uv", "pip") if shutil.which("uv") else (sys.executable, "-m", "pip")
     target = ("install", "--python", python) if pip[0] == "uv" else ("--python", python, "install")
-    run(*pip, *target, source, cwd=folder)
+    run(*pip, *target, f"{source}{extras}", cwd=folder)
     package = Path(run(python, "-c", "import jingwei; print(*jingwei.__path__)", cwd=folder).strip())
     assert package.is_relative_to(folder)
     assert (package / "py.typed").exists()
@@ -76,3 +81,42 @@ def test_the_readmes_example_waits_for_approval_and_goes_on_in_a_new_process(
     assert json.loads(run(installed, "show", "alice", "--json", **options))["pending"]["kind"] == "approval"
     assert "Refunded 500 cents on order 42." in run(installed, *chat, input="y\n", **options)
     assert len(model.requests) == 2
+
+
+def test_without_its_extra_serve_says_what_to_install(installed, tmp_path):
+    (tmp_path / "app.py").write_text(re.search(r"```python\n(.*?)```", README, re.DOTALL)[1])
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": ""}, "capture_output": True, "text": True}
+    done = subprocess.run([installed, "serve", "app.py"], **options)
+    assert done.returncode == 2 and 'pip install ".[serve]"' in done.stderr
+
+
+def test_the_readmes_example_is_served_from_a_wheel(script, tmp_path_factory, tmp_path):
+    command = install(tmp_path_factory.mktemp("serve"), "wheel", "[serve]")
+    (tmp_path / "app.py").write_text(re.search(r"```python\n(.*?)```", README, re.DOTALL)[1])
+    model = script(
+        replace(call("refund", order_id="42", cents=500), usage=None),
+        lambda request: replace(answer(last_result(request)), usage=None),
+    )
+    options = {"cwd": tmp_path, "env": os.environ | {"MODEL_URL": model.url, "PYTHONPATH": ""}}
+    words = ("serve", "app.py", "--port", "0", "--ui-port", "0", "--json")
+    with subprocess.Popen([command, *words], stdout=subprocess.PIPE, **options) as server:
+        try:
+            url, _, token = json.loads(server.stdout.readline())["console_url"].partition("#token=")
+            headers = {"authorization": f"Bearer {token}"}
+            with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=90) as http:
+                for file in (ROOT / "jingwei/server/console").iterdir():
+                    assert http.get(f"console/{file.name}").content == file.read_bytes()
+                asking = {
+                    "threadId": "t",
+                    "runId": "1",
+                    "messages": [{"id": "1", "role": "user", "content": "Refund"}],
+                }
+                (wait,) = events_of(http.post("agents/support/ag-ui", json=asking))[-1]["outcome"][
+                    "interrupts"
+                ]
+                approval = {"interruptId": wait["id"], "status": "resolved", "payload": {"approved": True}}
+                done = http.post("agents/support/ag-ui", json=asking | {"runId": "2", "resume": [approval]})
+            assert events_of(done)[-2]["messages"][-1]["content"] == "Refunded 500 cents on order 42."
+        finally:
+            server.terminate()
+    assert server.returncode == 0

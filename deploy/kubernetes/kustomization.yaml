@@ -1,7 +1,7 @@
-# Workers only: Temporal and PostgreSQL are yours to provide. See docs/operating.md.
+# Workers and the console: Temporal and PostgreSQL are yours to provide. See docs/operating.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [turns.yaml, search.yaml, payments.yaml, network-policy.yaml]
+resources: [turns.yaml, search.yaml, payments.yaml, console.yaml, network-policy.yaml]
 images:
   - name: jingwei-app
     newTag: 0.2.0
@@ -13,5 +13,7 @@ configMapGenerator:
       # Probes and Prometheus come to the pod's own address. network-policy.yaml keeps all else out.
       - JINGWEI_HTTP_HOST=0.0.0.0
 patches:
-  - path: worker.patch.yaml
+  - path: pod.patch.yaml
     target: {kind: Deployment}
+  - path: worker.patch.yaml
+    target: {kind: Deployment, name: jingwei-(turns|search|payments)}

@@ -1,113 +1,67 @@
-"""A FastAPI service that streams each Turn to a web page, and takes replies and approvals from it.
+"""A FastAPI service that mounts Jingwei's console and API behind a sign-in of its own.
 
-    pip install fastapi uvicorn
-    python examples/web/app.py        # then open http://127.0.0.1:8321
+    pip install ".[serve]" fastapi
+    python examples/web/app.py        # then open one of the links that it prints
 
-MODEL and MODEL_URL choose the Ollama model, and PORT the port. There is no login, so it listens on
-loopback only. Before you expose it, check that each Session belongs to the person who names it.
+A customer sees only their own conversations. The manager sees the whole shop's, and approves refunds.
+MODEL and MODEL_URL choose the Ollama model, and PORT the port.
 """
 
 import os
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Annotated, Literal
 
 import uvicorn
-from fastapi import Depends, FastAPI, Request
-from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi.responses import JSONResponse, StreamingResponse
-from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel
+from fastapi import FastAPI, Request
+from fastapi.responses import RedirectResponse
 
-from jingwei import Agent, Client, Event, JingweiError, Model, Refused, embedded, tool
-
-NOTES = Path("notes.txt")
-
-
-@tool(effect="read_only")
-def read_notes() -> str:
-    """Read the notebook."""
-    return NOTES.read_text(encoding="utf-8") if NOTES.exists() else "The notebook is empty."
+from jingwei import Agent, Model, ToolContext, embedded, tool
+from jingwei.server import Person, create_app
 
 
 @tool(approval=True)
-def add_note(text: str) -> str:
-    """Add a line to the notebook."""
-    with NOTES.open("a", encoding="utf-8") as notes:
-        print(text, file=notes)
-    return "Added."
+def refund(order_id: str, cents: int, context: ToolContext) -> str:
+    """Refund an order."""
+    return f"Refunded {cents} cents on order {order_id} to account {context.values['account']}."
 
 
-notebook = Agent(
-    "notebook",
-    model=Model.ollama(
-        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
-    ),
-    instructions="Keep the user's notebook, and answer questions from it.",
-    tools=[read_notes, add_note],
+model = Model.ollama(
+    os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
 )
+support = Agent("support", model=model, instructions="Help with orders.", tools=[refund])
+
+# These stand in for your own users and their login sessions.
+PEOPLE = [
+    Person(name="customer", labels={"shop": "tea", "account": "7"}, values={"account": "7"}),
+    Person(name="manager", labels={"shop": "tea"}, values={"account": "1"}, may_approve=True),
+]
+LOGINS = {secrets.token_urlsafe(): person for person in PEOPLE}
+
+
+async def authenticate(request: Request) -> Person | None:
+    return LOGINS.get(request.cookies.get("login", ""))
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Client]]:
-    async with embedded(notebook) as client:
-        yield {"client": client}
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with embedded(support) as client:
+        app.mount("/support", create_app(support, client=client, authenticate=authenticate))
+        yield
 
 
-def client_of(request: Request) -> Client:
-    client: Client = request.state.client
-    return client
-
-
-Jingwei = Annotated[Client, Depends(client_of)]
 app = FastAPI(lifespan=lifespan, openapi_url=None)
-app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 
 
-class Message(BaseModel):
-    text: str
+@app.get("/login")
+async def login(key: str) -> RedirectResponse:
+    response = RedirectResponse("/support/")
+    response.set_cookie("login", key, httponly=True)
+    return response
 
-
-class Answer(BaseModel):
-    to: str
-    """The waiting Turn that the page showed, so that an old tab cannot approve a newer call."""
-    kind: Literal["reply", "approve", "deny", "executed", "not_executed"]
-    text: str | None = None
-
-
-def stream(events: AsyncIterator[Event]) -> StreamingResponse:
-    """One event a line. A browser that goes away cancels nothing."""
-    lines = (event.model_dump_json() + "\n" async for event in events)
-    return StreamingResponse(lines, media_type="application/x-ndjson")
-
-
-@app.post("/sessions/{session}/messages")
-async def send(session: str, message: Message, client: Jingwei) -> StreamingResponse:
-    return stream((await client.start(notebook, message.text, session=session)).watch())
-
-
-@app.post("/sessions/{session}/answers")
-async def answer(session: str, given: Answer, client: Jingwei) -> StreamingResponse:
-    result = "Done." if given.kind == "executed" else None
-    turn = await client.answer(session, given.kind, to=given.to, text=given.text, result=result, by="web")
-    return stream(turn.watch())
-
-
-@app.get("/sessions/{session}/events")
-async def latest(session: str, client: Jingwei) -> StreamingResponse:
-    await client.report(session)  # An unknown Session is refused here, before the stream has begun.
-    return stream(client.watch(session))
-
-
-@app.exception_handler(JingweiError)
-async def explain(request: Request, error: JingweiError) -> JSONResponse:
-    statuses = {"invalid": 400, "unknown_session": 404}
-    status = statuses.get(error.reason, 409) if isinstance(error, Refused) else 503
-    return JSONResponse({"detail": str(error)}, status)
-
-
-app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
 
 if __name__ == "__main__":
-    uvicorn.run(app, host="127.0.0.1", port=int(os.environ.get("PORT", "8321")))
+    port = int(os.environ.get("PORT", "8321"))
+    for key, person in LOGINS.items():
+        print(f"{person.name}: http://127.0.0.1:{port}/login?key={key}", flush=True)
+    uvicorn.run(app, host="127.0.0.1", port=port, access_log=False)

@@ -4,6 +4,8 @@ import importlib
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -17,7 +19,24 @@ from jingwei.host.agent import Agent
 _NESTED_LOOP = "asyncio.run() cannot be called"
 
 
+@dataclass(frozen=True)
+class App:
+    name: str
+    module: ModuleType
+    agents: list[Agent[Any]]
+
+    def function(self, name: str) -> Callable[..., Any]:
+        found: object = getattr(self.module, name, None)
+        if not callable(found):
+            raise ConfigError(f"{self.name} defines no function {name!r} at its top level.")
+        return found
+
+
 def load_agents(app: str) -> list[Agent[Any]]:
+    return load_app(app).agents
+
+
+def load_app(app: str) -> App:
     garbage.resume()
     path = Path(app).expanduser()
     dotted = app.rstrip("/\\")
@@ -33,7 +52,7 @@ def load_agents(app: str) -> list[Agent[Any]]:
     agents = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent)))
     if not agents:
         raise ConfigError(f"{app} defines no agent. Assign an Agent(...) to a name at its top level.")
-    return agents
+    return App(app, module, agents)
 
 
 def _from_file(path: Path) -> ModuleType:

@@ -5,14 +5,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from jingwei.cli.command import Body, command
+from jingwei.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from jingwei.cli.terminal import Terminal
 
-_PORT = click.IntRange(0, 65535)
+PORT = click.IntRange(0, 65535)
+ui_port_option = click.option(
+    "--ui-port",
+    type=PORT,
+    metavar="PORT",
+    help="For the embedded Temporal's Web UI. Default: 8233, or any free one.",
+)
 
 
-def _service_options(body: Body) -> Body:
+def service_options(body: Body) -> Body:
     levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
     for option in (
         click.option("--log-json", is_flag=True, help="Write logs as JSON Lines."),
@@ -28,7 +35,7 @@ def _service_options(body: Body) -> Body:
         ),
         click.option(
             "--http-port",
-            type=_PORT,
+            type=PORT,
             metavar="PORT",
             envvar="JINGWEI_HTTP_PORT",
             show_envvar=True,
@@ -41,19 +48,32 @@ def _service_options(body: Body) -> Body:
 
 @command("dev")
 @click.argument("source", metavar="APP")
-@click.option("--port", type=_PORT, metavar="PORT", help="For Temporal. Default: 7233, or any free one.")
-@click.option("--ui-port", type=_PORT, metavar="PORT", help="For the Web UI. Default: 8233, or any free one.")
-@_service_options
+@click.option("--port", type=PORT, metavar="PORT", help="For Temporal. Default: 7233, or any free one.")
+@ui_port_option
+@click.option("--console-port", type=PORT, metavar="PORT", help="Default: 8321, or any free one.")
+@service_options
 async def dev(
-    terminal: "Terminal", source: str, port: int | None, ui_port: int | None, **options: Any
+    terminal: "Terminal",
+    source: str,
+    port: int | None,
+    ui_port: int | None,
+    console_port: int | None,
+    **options: Any,
 ) -> None:
-    """Run Temporal, its Web UI and a worker for APP.
+    """Run Temporal, its Web UI, a worker and the console for APP.
 
     APP is a Python file or a module. State is kept in ./.jingwei, where other commands find it.
     """
     from jingwei.cli.service import Service
 
-    await Service(terminal, source, **options).with_temporal(port, ui_port)
+    service = Service(terminal, source, **options)
+    try:
+        from jingwei.cli.console import Console
+    except ConfigError as missing_extra:
+        service.say([f"There is no console. {missing_extra}"], {"event": "console.not_installed"})
+        await service.with_temporal(port, ui_port, None)
+    else:
+        await service.with_temporal(port, ui_port, Console(port=console_port))
 
 
 @command("worker")
@@ -61,7 +81,7 @@ async def dev(
 @click.option("--pool", "pools", metavar="NAME", multiple=True, help="Serve only this pool. May be repeated.")
 @click.option("--concurrency", type=int, metavar="N", help="Calls at once in each pool, in this worker.")
 @click.option("--rate", type=float, metavar="R", help="Calls a second in each pool, across its workers.")
-@_service_options
+@service_options
 async def worker(
     terminal: "Terminal",
     source: str,

@@ -59,18 +59,27 @@ async def connect_temporal(
     runtime = options.get("runtime") or Runtime.default()
     if _PROCESS_OF.setdefault(runtime, os.getpid()) != os.getpid():
         raise ConfigError(FORKED)
-    try:
-        configured: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
-    except RuntimeError as error:
-        raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
-    host = configured.pop("target_host", None)
-    host = address or host or settings.embedded_address(folder) or "localhost:7233"
+    configured = _configuration()
+    configured.pop("target_host", None)
+    host = address or configured_address(folder) or "localhost:7233"
     # History holds references and not conversations, so compressing it costs more than it saves.
     ours = {"data_converter": data_converter(settings.cipher()), "grpc_compression": GrpcCompression.NONE}
     try:
         return await TemporalClient.connect(host, **{**configured, **ours, **options})
     except (RuntimeError, ValueError) as error:
         raise unreachable(host, _cause(str(error))) from None
+
+
+def configured_address(folder: Path = settings.FOLDER) -> str | None:
+    """The address in Temporal's configuration, or else that of the embedded server running in `folder`."""
+    return _configuration().get("target_host") or settings.embedded_address(folder)
+
+
+def _configuration() -> dict[str, Any]:
+    try:
+        return dict(ClientConfig.load_client_connect_config())
+    except RuntimeError as error:
+        raise ConfigError(f"Temporal's client configuration is not valid: {error}") from None
 
 
 def _cause(message: str) -> str:

@@ -24,10 +24,13 @@ def project(tmp_path):
 
 
 def test_dev_serves_its_folder_refuses_a_second_and_leaves_no_process(project):
-    with project.serving("dev", "app.py", "--port", "0", "--ui-port", "0") as dev:
+    with project.serving("dev", "app.py", "--port", "0", "--ui-port", "0", "--console-port", "0") as dev:
         children = psutil.Process(dev.pid).children(recursive=True)
         assert dev.facts["ui_url"] in dev.log.read_text()
         assert httpx.get(dev.facts["ui_url"], trust_env=False, timeout=PATIENCE).status_code == 200
+        page, _, token = dev.facts["console_url"].partition("#token=")
+        me = httpx.get(f"{page}api/me", headers={"authorization": f"Bearer {token}"}, trust_env=False)
+        assert "desk" in me.json()["agents"]
         assert project.spawn("run", "desk", "paint")[:2] == (0, f"Done: {dev.pid}\n")
 
         status, _, err = project.spawn("dev", "app.py", "--port", "0", "--ui-port", "0")
@@ -42,7 +45,7 @@ def test_dev_restarts_its_server_and_exits_once_it_will_not_stay_up(project, tmp
     def server_pid():
         return json.loads((tmp_path / ".jingwei" / "server.json").read_text())["pid"]
 
-    with project.serving("dev", "app.py", "--port", "0", "--ui-port", "0") as dev:
+    with project.serving("dev", "app.py", "--port", "0", "--ui-port", "0", "--console-port", "0") as dev:
         own = project.but(TEMPORAL_ADDRESS=dev.facts["address"])
         assert own.spawn("run", "desk", "refund 5", "--session", "s")[0] == 0
         for _ in range(3):

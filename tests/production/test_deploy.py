@@ -17,14 +17,21 @@ import yaml
 import jingwei
 from jingwei.testing import call
 from jingwei.workers.temporal_cli import find_temporal, from_conda_forge
+from tests.cli.support import Cli
 from tests.production.support import free_port, get, metric, until
 from tests.support.postgres import Postgres, find_postgres
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PASSWORDS = {"POSTGRES_PASSWORD": "one", "TEMPORAL_DB_PASSWORD": "two", "JOURNAL_PASSWORD": "it's @/#3"}
-SETTINGS = PASSWORDS | {"MODEL_URL": "http://127.0.0.1:8080/v1", "MODEL_NAME": "small"}
+TOKEN = "a-token-of-ample-length"
+SETTINGS = PASSWORDS | {
+    "MODEL_URL": "http://127.0.0.1:8080/v1",
+    "MODEL_NAME": "small",
+    "JINGWEI_TOKEN": TOKEN,
+}
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-WORKERS = {name: service["command"] for name, service in SERVICES.items() if "build" in service}
+COMMANDS = {name: service["command"] for name, service in SERVICES.items() if "build" in service}
+WORKERS = {name: command for name, command in COMMANDS.items() if command[0] == "worker"}
 
 
 def program(package, name):
@@ -50,10 +57,11 @@ def test_compose_publishes_only_on_loopback_and_keeps_the_model_key_from_pools()
     assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {"127.0.0.1"}
     assert [name for name, service in services.items() if "canary" in repr(service)] == ["turns"]
     mounts = [mount for s in services.values() for mount in s.get("volumes", ()) if mount["type"] == "bind"]
+    assert [name for name, service in services.items() if TOKEN in repr(service)] == ["console"]
     assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
 
 
-@pytest.mark.parametrize("password", PASSWORDS)
+@pytest.mark.parametrize("password", [*PASSWORDS, "JINGWEI_TOKEN"])
 def test_compose_has_no_default_password(password):
     done = compose({name: value for name, value in SETTINGS.items() if name != password})
 
@@ -73,12 +81,19 @@ def test_the_manifests_fit_the_kubernetes_schemas_and_match_compose():
     }
     assert {
         name.removeprefix("jingwei-"): pod["containers"][0]["args"] for name, pod in pods.items()
-    } == WORKERS
+    } == COMMANDS
     (settings,) = (r["metadata"]["name"] for r in resources if r["kind"] == "ConfigMap")
     for pod in pods.values():
         assert pod["securityContext"]["runAsNonRoot"]
+        (container,) = pod["containers"]
+        assert container["readinessProbe"]["httpGet"]["port"] == container["ports"][0]["name"]
         assert pod["containers"][0]["envFrom"][0] == {"configMapRef": {"name": settings}}
-    assert {resource["kind"] for resource in resources} == {"ConfigMap", "Deployment", "NetworkPolicy"}
+    assert {resource["kind"] for resource in resources} == {
+        "ConfigMap",
+        "Deployment",
+        "NetworkPolicy",
+        "Service",
+    }
 
 
 @pytest.fixture
@@ -91,7 +106,7 @@ def journal_url():
 
 
 async def test_the_compose_topology_works_as_plain_processes(
-    temporal, journal_url, script, name, monkeypatch
+    temporal, journal_url, script, name, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("PATH", f"{(await find_temporal()).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("TEMPORAL_ADDRESS", temporal.address)
@@ -125,9 +140,22 @@ async def test_the_compose_topology_works_as_plain_processes(
             await until(lambda service=service: ready(urls[service], processes[service]), 120)
 
         client = await stack.enter_async_context(await jingwei.connect())
-        report = await client.approve(await client.run("support", "Refund order 42"))
+        waiting = await client.run("support", "Refund order 42")
+        # The console's own command, but on loopback: the last of a repeated option counts.
+        on_loopback = ("--host", "127.0.0.1", "--port", "0")
+        with Cli(tmp_path, JINGWEI_TOKEN=TOKEN).serving(
+            "serve", DEPLOY / "app.py", *COMMANDS["console"][2:], *on_loopback
+        ) as console:
+            httpx.post(
+                f"{console.facts['console_url']}api/sessions/{waiting.session_id}/answers",
+                json={"to": waiting.turn_id, "kind": "approve"},
+                headers={"authorization": f"Bearer {TOKEN}"},
+                trust_env=False,
+                timeout=60,
+            ).raise_for_status()
+        report = [event async for event in client.watch(waiting.session_id)][-1].report
 
-        assert report.text == "Refunded."
+        assert (report.text, console.returncode) == ("Refunded.", 0)
         tools = [
             (service, tool)
             for service, url in urls.items()
