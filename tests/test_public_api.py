@@ -10,15 +10,18 @@ import pytest
 
 import jingwei
 import jingwei.testing
-from jingwei.core.report import StopReason
+from jingwei.core.answers import Answer
+from jingwei.core.records import AnyBody
+from jingwei.core.report import RESUMABLE, StopReason
+from jingwei.workflows.wire import SEARCH_ATTRIBUTES
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = """
-    Agent Budget Claim Client ConfigError Event Executed From Image JingweiError MCPServer Model
-    NoWorker NotExecuted
-    OutcomeUnknown Pending Pool Prices Refused Rejected SessionBusy SessionWaiting StepContext Tool
-    ToolContext ToolError
-    Turn TurnHandle TurnReport Unavailable Usage Verified Worker connect embedded read_result tool when_unsure
+    Agent AuditEntry Budget CallView Claim Client ConfigError Entry Event Executed From Image InboxItem
+    JingweiError MCPServer Model NoWorker NotExecuted OutcomeUnknown Pending Pool Prices Refused Rejected
+    SessionBusy SessionSummary SessionWaiting StepContext StepView Tool ToolContext ToolError Turn
+    TurnHandle TurnReport Unavailable Usage UsageRow Verified Waiting Worker
+    connect embedded read_result tool when_unsure
 """
 TESTING = """
     Case Evaluation Expected Reply ScriptedModel answer ask call evaluate fail kill_worker_in last_result
@@ -39,20 +42,32 @@ def test_importing_the_package_loads_no_dependency():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-@pytest.mark.parametrize(
-    ("page", "names"),
-    [
-        ("api", jingwei.__all__),
-        ("api", get_args(StopReason)),
-        ("api", [field.name for field in dataclasses.fields(jingwei.Agent)]),
-        ("api", [name for name in vars(jingwei.Client) if not name.startswith("_")]),
-        ("api", jingwei.TurnReport.model_fields),
-        ("tools", inspect.signature(jingwei.Tool).parameters),
-        ("budgets", jingwei.Budget.model_fields),
-        ("waiting", get_args(jingwei.Event.model_fields["kind"].annotation)),
-    ],
-    ids=["names", "stop_reasons", "agent", "client", "report", "tool", "budget", "events"],
-)
+def fields(kind):
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+METHODS = {name: method for name, method in vars(jingwei.Client).items() if not name.startswith("_")}
+ARGUMENTS = {name for method in METHODS.values() for name in inspect.signature(method).parameters}
+NAMED_IN_THE_MANUAL = {
+    "names": ("api", jingwei.__all__),
+    "stop_reasons": ("api", get_args(StopReason)),
+    "agent": ("api", fields(jingwei.Agent)),
+    "client": ("api", METHODS),
+    "client_arguments": ("api", ARGUMENTS - {"self"}),
+    "report": ("api", jingwei.TurnReport.model_fields),
+    "tool": ("tools", inspect.signature(jingwei.Tool).parameters),
+    "tool_context": ("tools", fields(jingwei.ToolContext)),
+    "budget": ("budgets", jingwei.Budget.model_fields),
+    "usage": ("budgets", jingwei.Usage.model_fields),
+    "events": ("waiting", get_args(jingwei.Event.model_fields["kind"].annotation)),
+    "resumable_stops": ("waiting", RESUMABLE),
+    "answers": ("temporal", Answer.model_fields),
+    "search_attributes": ("operating", SEARCH_ATTRIBUTES),
+    "records": ("journal", [body.kind for body in get_args(AnyBody)]),
+}
+
+
+@pytest.mark.parametrize(("page", "names"), NAMED_IN_THE_MANUAL.values(), ids=NAMED_IN_THE_MANUAL)
 def test_the_manual_names_everything_public(page, names):
     code = " ".join(re.findall(r"`+([^`]+)`+", (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")))
     assert set(names) - set(re.findall(r"\w+", code)) == set()
