@@ -163,3 +163,9 @@ def test_relative_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= {path for path, _ in links(PAGES[0])}
+
+
+def test_each_test_that_the_guarantees_cite_exists():
+    cited = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text(encoding="utf-8")))
+    sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    assert cited and cited - set(re.findall(r"def (test_\w+)", sources)) == set()
