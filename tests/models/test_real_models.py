@@ -12,8 +12,9 @@ from tests.models.server import png
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def thinking_model():
+    """A server for each test, because a cached prompt changes what the model writes."""
     with serve("thinking", precision="Q4_K_M") as url:
         yield url
 
