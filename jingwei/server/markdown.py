@@ -1,5 +1,6 @@
 """A model's Markdown as HTML that is safe to put in a page: no markup of its own, and no image."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
 _LINK_SCHEMES = ("http://", "https://", "mailto:")
+_AFTER_LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
 
 
 class _Renderer(RendererHTML):
@@ -62,7 +64,7 @@ class Draft:
         if len(self._tail) < self._rendered_length * 1.01:  # One huge block is redrawn ever less often.
             return None
         tokens = _MARKDOWN.parse(self._tail)
-        lines = self._tail.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        lines = _AFTER_LINE_END.split(self._tail)
         # The last line is unfinished, and may yet turn out to belong to the block before it.
         blocks = [
             (index, token.map[0])
@@ -71,7 +73,7 @@ class Draft:
         ]
         first_open_token, first_open_line = blocks[-1] if blocks else (0, 0)
         if first_open_line:
-            self._tail = "\n".join(lines[first_open_line:])
+            self._tail = "".join(lines[first_open_line:])
         self._rendered_length = len(self._tail)
         return _html(tokens[:first_open_token]), _html(tokens[first_open_token:])
 

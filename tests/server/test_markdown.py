@@ -1,7 +1,7 @@
 from html.parser import HTMLParser
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jingwei.server.markdown import Draft, render
@@ -57,6 +57,7 @@ def test_a_table_is_aligned_with_no_inline_style():
     assert cells == [{"class": "right"}, {"class": "left"}]
 
 
+@example(["# T\n", "\n", "**", "\r\n", "text"], 2)
 @given(st.lists(st.sampled_from([*PIECES, TABLE]), min_size=1, max_size=12), st.integers(2, 9))
 def test_a_draft_comes_to_the_same_html_however_it_is_cut(pieces, size):
     text, draft, settled = "".join(pieces), Draft(), ""
