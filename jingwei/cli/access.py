@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from jingwei.client.client import Client
 from jingwei.client.connect import connect
 from jingwei.core.errors import NoWorker
+from jingwei.host import settings
 
 
 @asynccontextmanager
@@ -26,4 +27,17 @@ async def reach(app: str | None, *, agent: str | None = None) -> AsyncIterator[C
     if agent is not None and agent not in (names := [defined.name for defined in agents]):
         raise NoWorker(f"{app} defines no agent {agent!r}. Its agents are: {', '.join(names)}.")
     async with embedded(*agents) as client:
+        yield client
+
+
+@asynccontextmanager
+async def reach_without_a_worker() -> AsyncIterator[Client]:
+    """A client on this folder's embedded Temporal. With no worker, no Turn that a crash left goes on."""
+    from jingwei.workers.devserver import dev_server
+    from jingwei.workflows.wire import SEARCH_ATTRIBUTES
+
+    async with (
+        dev_server(settings.FOLDER, search_attributes=SEARCH_ATTRIBUTES) as server,
+        await connect(server.address, namespace="default", tls=False, api_key=None) as client,
+    ):
         yield client

@@ -23,7 +23,7 @@ def request(pending: "Pending") -> str:
         case "question":
             return pending.question or ""
         case "approval" if pending.repeat:
-            return f"Approval needed. This same call has been made already, and would run again: {call}"
+            return f"Approval needed for a repeat. This same call has been made, and would run again: {call}"
         case "approval":
             return f"Approval needed: {call}"
         case "review":

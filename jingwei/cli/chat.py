@@ -3,20 +3,20 @@
 from typing import Any
 
 from jingwei.cli.advice import next_commands, spell
-from jingwei.cli.keyboard import Keyboard
-from jingwei.cli.options import read_result
+from jingwei.cli.keyboard import Keyboard, yes_or_no
+from jingwei.cli.options import read_arguments, read_result
 from jingwei.cli.progress import Opener, Progress, advise, attend
-from jingwei.cli.terminal import Terminal
+from jingwei.cli.terminal import Terminal, exact
 from jingwei.cli.timeline import show_session
 from jingwei.client.client import Client
 from jingwei.core import names
 from jingwei.core.answers import AnswerKind
-from jingwei.core.errors import JingweiError
+from jingwei.core.errors import ConfigError, JingweiError
 from jingwei.core.report import Pending, TurnReport
 from jingwei.journal import standing
 
 _HELP = "Ctrl-C cancels a running Turn, /cancel a waiting one. /show tells the story. Ctrl-D or /quit leaves."
-_YES, _NO = ("y", "yes", "是"), ("n", "no", "否")
+_AT_AN_APPROVAL = "/edit changes the arguments. A message refuses the call, and tells the agent why."
 _DECISIONS: dict[str, tuple[str, AnswerKind, AnswerKind | None]] = {
     "approval": ("Approve? [y/n] ", "approve", "deny"),
     "checkpoint": ("Continue? [y/n] ", "continue", None),
@@ -31,16 +31,12 @@ class Chat:
         client: Client,
         agent: str,
         session: str | None,
-        values: dict[str, Any],
+        start: dict[str, Any],
         by: str,
     ) -> None:
-        self._terminal, self._client, self._agent, self._values, self._by = (
-            terminal,
-            client,
-            agent,
-            values,
-            by,
-        )
+        """`start` holds further arguments for each new Task."""
+        self._terminal, self._client, self._agent = terminal, client, agent
+        self._start, self._by = start, by
         self._session = names.check_name("A Session's name", names.new_id() if session is None else session)
         self._keyboard = Keyboard()
         self._shown: Pending | None = None
@@ -70,7 +66,7 @@ class Chat:
 
     async def _take(self, opener: Opener) -> bool:
         try:
-            report = await attend(self._terminal, self._client, opener)
+            report = await attend(self._terminal, self._client, opener, by=self._by)
         except JingweiError as error:
             self._terminal.error(error)
             await self._catch_up()
@@ -84,6 +80,9 @@ class Chat:
         """Ask the person what to do next. None means that it is to be asked again."""
         pending, session = self._shown, self._session
         decision = _DECISIONS.get(pending.kind) if pending else None
+        approval = pending if pending and pending.kind == "approval" else None
+        if approval and self._keyboard.interactive:
+            self._terminal.note(_AT_AN_APPROVAL, "dim")
         line = await self._keyboard.read(decision[0] if decision else "reply> " if pending else "you> ")
         match line.lower():
             case "":
@@ -100,19 +99,38 @@ class Chat:
             case "/help":
                 self._terminal.note(_HELP, "dim")
                 return None
+            case typed if typed.split()[0] == "/edit":
+                return await self._edit(approval, line[len("/edit") :])
         if pending is None:
-            return lambda client: client.start(self._agent, line, session=session, values=self._values)
+            return lambda client: client.start(self._agent, line, session=session, **self._start)
         if decision is None:
             return lambda client: client.answer(pending, "reply", text=line, by=self._by)
-        return await self._decide(pending, line.lower(), *decision[1:])
+        agreed = yes_or_no(line)
+        if approval and agreed is None:
+            return lambda client: client.answer(pending, "deny", text=line, go_on=True, by=self._by)
+        return await self._decide(pending, agreed, *decision[1:])
+
+    async def _edit(self, approval: Pending | None, typed: str) -> Opener | None:
+        if approval is None:
+            self._terminal.note("No call waits for approval, so there is nothing to edit.", "yellow")
+            return None
+        if not typed:
+            self._terminal.note("Enter approves the call with these arguments. Ctrl-C goes back.", "dim")
+            typed = await self._keyboard.read("Arguments> ", default=exact(approval.arguments))
+        try:
+            arguments = read_arguments(typed)
+        except ConfigError as error:
+            self._terminal.error(error)
+            return None
+        return lambda client: client.answer(approval, "approve", arguments=arguments, by=self._by)
 
     async def _decide(
-        self, pending: Pending, word: str, yes: AnswerKind, no: AnswerKind | None
+        self, pending: Pending, agreed: bool | None, yes: AnswerKind, no: AnswerKind | None
     ) -> Opener | None:
-        if word not in (*_YES, *_NO):
+        if agreed is None:
             self._terminal.note("Type y or n. Ctrl-D leaves it waiting.", "yellow")
             return None
-        kind = yes if word in _YES else no
+        kind = yes if agreed else no
         if kind is None:
             await self._cancel()
             return None
@@ -121,7 +139,7 @@ class Chat:
 
     async def _cancel(self) -> None:
         try:
-            Progress(self._terminal).conclude(await self._client.cancel(self._session))
+            Progress(self._terminal).conclude(await self._client.cancel(self._session, by=self._by))
         except JingweiError as error:
             self._terminal.error(error)
         await self._catch_up()

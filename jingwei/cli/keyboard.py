@@ -3,11 +3,19 @@
 import asyncio
 import os
 import sys
+import unicodedata
 
 import click
 
 from jingwei.cli.options import NOT_UTF8
 from jingwei.core.errors import ConfigError
+
+_MEANINGS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False}
+
+
+def yes_or_no(line: str) -> bool | None:
+    """None if it is neither. A Chinese keyboard may give full-width letters."""
+    return _MEANINGS.get(unicodedata.normalize("NFKC", line).lower().rstrip(".!。"))
 
 
 class Keyboard:

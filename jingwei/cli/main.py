@@ -2,11 +2,18 @@
 
 import click
 
-from jingwei.cli import doctor, serve, serving, sessions, turns
+from jingwei.cli import doctor, reading, serve, serving, sessions, turns
 
 
 @click.group(
-    commands=[serve.serve, *serving.COMMANDS, *turns.COMMANDS, *sessions.COMMANDS, doctor.doctor],
+    commands=[
+        serve.serve,
+        *serving.COMMANDS,
+        *turns.COMMANDS,
+        *sessions.COMMANDS,
+        *reading.COMMANDS,
+        doctor.doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 completed or waiting; 1 stopped, cancelled or refused; 2 bad usage.",
 )

@@ -3,6 +3,10 @@
 import getpass
 import json
 import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import click
@@ -44,6 +48,50 @@ def read_result(given: str) -> Any:
         return given
 
 
+def read_arguments(given: str) -> dict[str, Any]:
+    from jingwei.core import strict_json
+
+    advice = """Write them all as one JSON object, such as {"cents": 4200}."""
+    try:
+        arguments = strict_json.loads(given)
+    except ValueError as error:
+        raise ConfigError(f"The arguments cannot be read: {error}. {advice}") from None
+    if not isinstance(arguments, dict):
+        raise ConfigError(f"The arguments are not an object. {advice}")
+    return arguments
+
+
+def parse_labels(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    labels = {}
+    for pair in pairs:
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if not name or not value or name in labels:
+            raise click.BadParameter("write NAME=VALUE, once for each name.")
+        labels[name] = value
+    return labels
+
+
+def parse_groups(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """`--by Agent,day` is `--by agent --by day`. Only a label's own name keeps its letter case."""
+    parts = (group.strip().partition(":") for group in ",".join(given).split(",") if group.strip())
+    return list(dict.fromkeys(kind.lower() + colon + name for kind, colon, name in parts))
+
+
+def parse_time(context: click.Context, option: click.Parameter, given: str | None) -> float | None:
+    """Seconds since the epoch. A time that names no zone is in UTC, like the periods of `usage`."""
+    if given is None:
+        return None
+    with suppress(click.BadParameter):
+        return time.time() - parse_age(context, option, given)
+    try:
+        moment = datetime.fromisoformat(given.strip().upper())
+    except ValueError:
+        raise click.BadParameter(
+            "write a time such as 2030-01-31 or 2030-01-31T09:00+08:00, or an age such as 7d."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
 def parse_values(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
     values = {}
     for pair in pairs:
@@ -72,6 +120,10 @@ by = click.option("--by", metavar="NAME", default=login_name, help="Who decides.
 to = click.option(
     "--to", metavar="TURN", help="The waiting Turn that this answers. Default: the current one."
 )
+_label = partial(click.option, "--label", "labels", metavar="K=V", multiple=True, callback=parse_labels)
+labels = _label(help="A label for the Session, such as tenant=acme. May be repeated.")
+only_labels = _label(help="Only Sessions with this label. May be repeated.")
+only_agent = click.option("--agent", metavar="NAME", help="Only this agent's.")
 request_id = click.option(
     "--request-id", metavar="ID", help="A retry with the same ID gets the first outcome."
 )

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from jingwei.cli.advice import next_commands, request, spell
 from jingwei.cli.interrupts import caught
+from jingwei.cli.options import login_name
 from jingwei.cli.terminal import Terminal, brief, exact, inert
 from jingwei.client.client import Client
 from jingwei.client.events import Event
@@ -115,12 +116,14 @@ class Progress:
         self._line_open = True
 
 
-async def attend(terminal: Terminal, client: Client, opener: Opener) -> TurnReport:
-    """Open a Turn, see it to its end, and print its report. Ctrl-C cancels it."""
+async def attend(terminal: Terminal, client: Client, opener: Opener, *, by: str | None = None) -> TurnReport:
+    """Open a Turn, see it to its end, and print its report. Ctrl-C cancels it, in the name `by`."""
     progress = Progress(terminal)
     with caught(signal.SIGINT) as interrupted:
         handle = await opener(client)
-        canceller = asyncio.create_task(_cancel_on(interrupted, client, handle.session_id, progress))
+        canceller = asyncio.create_task(
+            _cancel_on(interrupted, client, handle.session_id, by or login_name(), progress)
+        )
         watcher = asyncio.create_task(asyncio.sleep(0) if terminal.as_json else progress.follow(handle))
         try:
             # The journal has the ending a moment before the Session is free, so the watcher's will not do.
@@ -148,12 +151,12 @@ def advise(terminal: Terminal, report: TurnReport) -> None:
 
 
 async def _cancel_on(
-    interrupted: asyncio.Event, client: Client, session: str, progress: Progress
+    interrupted: asyncio.Event, client: Client, session: str, by: str, progress: Progress
 ) -> TurnReport | None:
     await interrupted.wait()
     progress.note("Cancelling. A running tool finishes first; Ctrl-C again leaves without waiting.", "yellow")
     try:
-        return await client.cancel(session)
+        return await client.cancel(session, by=by)
     except JingweiError as error:
         progress.note(str(error), "yellow")
     return None

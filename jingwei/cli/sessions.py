@@ -1,6 +1,6 @@
 """Commands that read or maintain the journal. They work while Temporal is down."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -26,17 +26,21 @@ async def show(terminal: "Terminal", session: str, everything: bool) -> None:
 
 @command("list")
 @click.option("--waiting", is_flag=True, help="Only those that need a person.")
-@click.option("--agent", metavar="NAME", help="Only this agent's.")
-@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", default=100, help="Default: 100.")
-async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, limit: int) -> None:
+@options.only_agent
+@options.only_labels
+@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="Default: 100, or all that wait.")
+async def list_sessions(terminal: "Terminal", waiting: bool, limit: int | None, **filters: Any) -> None:
     """List Sessions, the latest first."""
     from jingwei.cli.journals import existing_journal
     from jingwei.cli.tables import print_sessions
     from jingwei.journal.reading import sessions
 
+    if limit is None and not waiting:
+        limit = 100
+    one_more = None if limit is None else limit + 1
     try:
         async with existing_journal() as journal:
-            found = await sessions.list_sessions(journal, waiting=waiting, agent=agent, limit=limit + 1)
+            found = await sessions.list_sessions(journal, waiting=waiting, limit=one_more, **filters)
     except Refused as refusal:
         if refusal.reason != "no_journal":
             raise
@@ -46,9 +50,11 @@ async def list_sessions(terminal: "Terminal", waiting: bool, agent: str | None, 
         terminal.json([summary.model_dump() for summary in found[:limit]])
     elif found:
         print_sessions(terminal, found[:limit])
+    elif any(filters.values()):
+        terminal.note("No Session matches.")
     else:
         terminal.note("No Session is waiting." if waiting else "There are no Sessions.")
-    if len(found) > limit:
+    if len(found) == one_more:
         terminal.note(f"These are the latest {limit}. Raise --limit to see more.")
 
 

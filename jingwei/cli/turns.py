@@ -1,6 +1,5 @@
 """Commands that open a Turn, answer one or end one."""
 
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,31 +10,34 @@ from jingwei.cli.command import Body, command
 if TYPE_CHECKING:
     from jingwei.cli.progress import Opener
     from jingwei.cli.terminal import Terminal
-    from jingwei.client.client import Client, IfWaiting
+    from jingwei.client.client import IfWaiting
     from jingwei.core.answers import AnswerKind
-    from jingwei.core.report import TurnReport
+    from jingwei.core.report import Pending, TurnReport
 
 _GRANTS = (
     *("steps", "model-requests", "tool-calls", "corrections"),
-    *("input-tokens", "output-tokens", "tool-output-bytes", "active-seconds"),
+    *("input-tokens", "output-tokens", "tool-output-bytes", "active-seconds", "cost"),
 )
 
 
-async def _turn(terminal: "Terminal", opener: "Opener", *, agent: str | None = None) -> int:
+async def _turn(
+    terminal: "Terminal", opener: "Opener", *, agent: str | None = None, by: str | None = None
+) -> int:
     from jingwei.cli.access import reach
     from jingwei.cli.progress import attend
 
     async with reach(terminal.app, agent=agent) as client:
-        return _finish(terminal, await attend(terminal, client, opener))
+        return _finish(terminal, await attend(terminal, client, opener, by=by))
 
 
-async def _act(terminal: "Terminal", action: Callable[["Client"], Awaitable["TurnReport"]]) -> int:
+async def _answer(terminal: "Terminal", session: str, kind: "AnswerKind", **answer: Any) -> int:
+    return await _turn(terminal, lambda client: client.answer(session, kind, **answer), by=answer["by"])
+
+
+def _conclude(terminal: "Terminal", report: "TurnReport") -> int:
     """For a request that gives a report, and no Turn to watch."""
-    from jingwei.cli.access import reach
     from jingwei.cli.progress import Progress
 
-    async with reach(terminal.app) as client:
-        report = await action(client)
     Progress(terminal).conclude(report)
     return _finish(terminal, report)
 
@@ -53,8 +55,8 @@ def _answer_options(body: Body) -> Body:
 
 def _grant_options(body: Body) -> Body:
     for name in reversed(_GRANTS):
-        kind = click.FloatRange(min=0) if name == "active-seconds" else click.IntRange(min=0)
-        body = click.option(f"--{name}", type=kind, metavar="N", help="How many more.")(body)
+        kind = click.FloatRange(min=0) if name in ("active-seconds", "cost") else click.IntRange(min=0)
+        body = click.option(f"--{name}", type=kind, metavar="N", help="How much more.")(body)
     return body
 
 
@@ -64,21 +66,27 @@ def _grant_options(body: Body) -> Body:
 @click.option("--session", metavar="NAME", help="The conversation. Default: a new one.")
 @click.option(
     "--if-waiting",
-    type=click.Choice(["refuse", "raise", "reply", "abandon"], case_sensitive=False),
+    type=click.Choice(["refuse", "raise", "reply", "deny", "abandon"], case_sensitive=False),
     default="refuse",
-    metavar="[refuse|reply|abandon]",
+    metavar="[refuse|reply|deny|abandon]",
     help="What to do if the Session waits for an answer. Default: refuse.",
 )
+@click.option("--attach", "files", metavar="FILE", multiple=True, help="An image to send. May be repeated.")
+@options.labels
 @options.values
 @click.option("--pin", is_flag=True, help="Never trim this message from the model's context.")
 @options.request_id
 @options.app
-async def run(terminal: "Terminal", agent: str, message: str, if_waiting: Any, **start: Any) -> int:
+async def run(
+    terminal: "Terminal", agent: str, message: str, if_waiting: Any, files: tuple[str, ...], **start: Any
+) -> int:
     """Send a message, and print the answer.
 
     A MESSAGE of - is read from standard input. Ctrl-C cancels the Turn.
     """
-    text = options.read_text(message)
+    from jingwei.core.images import Image
+
+    text, start["attachments"] = options.read_text(message), [Image(file) for file in files]
     choice: IfWaiting = "raise" if if_waiting == "refuse" else if_waiting
     return await _turn(
         terminal, lambda client: client.start(agent, text, if_waiting=choice, **start), agent=agent
@@ -94,33 +102,53 @@ async def reply(terminal: "Terminal", session: str, text: str, **answer: Any) ->
 
     A TEXT of - is read from standard input.
     """
-    text = options.read_text(text)
-    return await _turn(terminal, lambda client: client.answer(session, "reply", text=text, **answer))
+    return await _answer(terminal, session, "reply", text=options.read_text(text), **answer)
 
 
 @command("approve")
 @options.session
+@click.option(
+    "--arguments", "edit", metavar="JSON", help="Run it with these, in place of all of the model's."
+)
 @_answer_options
-async def approve(terminal: "Terminal", session: str, **answer: Any) -> int:
-    """Let the waiting tool call run."""
-    return await _turn(terminal, lambda client: client.answer(session, "approve", **answer))
+async def approve(terminal: "Terminal", session: str, edit: str | None, to: str | None, **answer: Any) -> int:
+    """Let the waiting tool call run.
+
+    At a terminal and without --to, it shows the call and asks. A JSON of - is read from standard input.
+    """
+    from jingwei.cli.access import reach
+    from jingwei.cli.confirming import confirm_approval, must_ask
+    from jingwei.cli.progress import attend
+
+    arguments = None if edit is None else options.read_arguments(options.read_text(edit))
+    async with reach(terminal.app) as client:
+        if await must_ask(client, session, to, answer["request_id"]):
+            to = (await confirm_approval(terminal, client, session, arguments)).turn_id
+        report = await attend(
+            terminal,
+            client,
+            lambda _: client.answer(session, "approve", arguments=arguments, to=to, **answer),
+            by=answer["by"],
+        )
+    return _finish(terminal, report)
 
 
 @command("deny")
 @options.session
-@click.option("--why", "--reason", "text", help="A reason to keep in the journal.")
+@click.option("--why", "--reason", "text", help="A reason, for the journal and the model.")
+@click.option("--go-on", is_flag=True, help="Let the model try something else, and do not stop the Task.")
 @_answer_options
 async def deny(terminal: "Terminal", session: str, **answer: Any) -> int:
     """Refuse the waiting tool call, and stop the Task."""
-    return await _turn(terminal, lambda client: client.answer(session, "deny", **answer))
+    return await _answer(terminal, session, "deny", **answer)
 
 
 @command("continue")
 @options.session
 @_answer_options
 async def resume(terminal: "Terminal", session: str, **answer: Any) -> int:
-    """Go on from a checkpoint."""
-    return await _turn(terminal, lambda client: client.answer(session, "continue", **answer))
+    """Go on from a checkpoint, or from a stop that allows it."""
+    return await _answer(terminal, session, "continue", **answer)
 
 
 @command("resolve")
@@ -135,24 +163,31 @@ async def resolve(
     not_executed: bool,
     **answer: Any,
 ) -> int:
-    """Say whether a call with an unknown outcome took effect."""
+    """Say whether a call with an unknown outcome took effect.
+
+    At a terminal and without --to, it shows the call and asks.
+    """
     if (executed is None) != not_executed:
         raise click.UsageError("Give either --executed RESULT or --not-executed.")
     result = None if executed is None else options.read_result(options.read_text(executed))
 
     from jingwei.cli.access import reach
+    from jingwei.cli.confirming import confirm_review, must_ask
     from jingwei.cli.progress import attend
 
     async with reach(terminal.app) as client:
+        target: str | Pending = session
+        if await must_ask(client, session, answer["to"], answer["request_id"]):
+            target = await confirm_review(terminal, client, session, executed=not not_executed)
         pending = (await client.report(session)).pending
         if pending is None or pending.kind != "review":  # No Turn waits on it, so none opens.
             outcome: dict[str, Any] = {"not_executed": True} if not_executed else {"executed": result}
-            report = await client.resolve(session, **outcome, **answer)
+            report = await client.resolve(target, **outcome, **answer)
             terminal.either("The outcome is recorded.", report.model_dump(mode="json"))
             return 0
         kind: AnswerKind = "not_executed" if not_executed else "executed"
         report = await attend(
-            terminal, client, lambda _: client.answer(session, kind, result=result, **answer)
+            terminal, client, lambda _: client.answer(target, kind, result=result, **answer), by=answer["by"]
         )
     return _finish(terminal, report)
 
@@ -160,10 +195,17 @@ async def resolve(
 @command("cancel")
 @options.session
 @click.option("--force", is_flag=True, help="End it at once, with no worker and without waiting for a tool.")
+@options.by
 @options.app
-async def cancel(terminal: "Terminal", session: str, force: bool) -> int:
+async def cancel(terminal: "Terminal", session: str, force: bool, by: str) -> int:
     """End a Session's running or waiting Task."""
-    return await _act(terminal, lambda client: client.cancel(session, force=force))
+    from jingwei.cli.access import reach, reach_without_a_worker
+
+    # An embedded worker would take up the very Turn that is to end. Without one, no tool is left to wait for.
+    is_embedded = terminal.app is not None
+    async with reach_without_a_worker() if is_embedded else reach(None) as client:
+        report = await client.cancel(session, force=force or is_embedded, by=by)
+    return _conclude(terminal, report)
 
 
 @command("grant")
@@ -182,24 +224,26 @@ async def grant(
     **more: Any,
 ) -> int:
     """Raise a Task's budget. One that had run out goes on."""
+    from jingwei.cli.access import reach
     from jingwei.core.budget import Budget
 
     amounts = {name: amount for name, amount in more.items() if amount}
     if not amounts:
         raise click.UsageError("Say what to add, such as --steps 16.")
     budget = Budget(**amounts)
-    return await _act(
-        terminal, lambda client: client.grant(session, budget, by=by, why=why, request_id=request_id)
-    )
+    async with reach(terminal.app) as client:
+        report = await client.grant(session, budget, by=by, why=why, request_id=request_id)
+    return _conclude(terminal, report)
 
 
 @command("chat")
 @click.argument("agent")
 @click.option("--session", metavar="NAME", help="The conversation to go on with. Default: a new one.")
+@options.labels
 @options.values
 @options.by
 @options.app
-async def chat(terminal: "Terminal", agent: str, session: str | None, values: dict[str, Any], by: str) -> int:
+async def chat(terminal: "Terminal", agent: str, session: str | None, by: str, **start: Any) -> int:
     """Talk with an agent, and answer it in place.
 
     Ctrl-C cancels the running Turn. Ctrl-D leaves, and the conversation is kept.
@@ -208,7 +252,7 @@ async def chat(terminal: "Terminal", agent: str, session: str | None, values: di
     from jingwei.cli.chat import Chat
 
     async with reach(terminal.app, agent=agent) as client:
-        return await Chat(terminal, client, agent, session, values, by).run()
+        return await Chat(terminal, client, agent, session, start, by).run()
 
 
 COMMANDS = [chat, run, reply, approve, deny, resume, resolve, cancel, grant]

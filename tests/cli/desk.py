@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from jingwei import Agent, Budget, OutcomeUnknown, ToolContext, tool
+from jingwei import Agent, Budget, OutcomeUnknown, Prices, ToolContext, tool
 from jingwei.testing import ScriptedModel, ask, call
 
 NAME = os.environ.get("DESK", "desk")
@@ -48,8 +48,14 @@ def words(content):
 
 
 def decide(request):
+    if isinstance(parts := request["messages"][-1]["content"], list):
+        return f"I see {sum(part['type'] == 'image_url' for part in parts)} images."
     said = [words(message["content"]) for message in request["messages"] if message["role"] == "user"]
     if (last := request["messages"][-1])["role"] == "tool":
+        if said[-1] == "refund twice":
+            return call(refund, note="twice")
+        if "Pay less" in last["content"]:
+            return call(refund, note="less")
         return f"Done: {last['content'].partition('): ')[2]}"
     match said[-1].partition(" "):
         case "ask", _, question:
@@ -69,10 +75,13 @@ def decide(request):
     return f"Heard: {said[-1]}"
 
 
-model = ScriptedModel(decide).model(stream=True, context_window=200_000)
+model = ScriptedModel(decide).model(
+    stream=True, context_window=200_000, images=True, prices=Prices(input=2, output=8)
+)
 desk = Agent(NAME, model=model, tools=[refund, hold, lose, values, paint])
 careful = Agent(f"{NAME}-careful", model=model, tools=[values], checkpoint_each_step=True)
 poor = Agent(f"{NAME}-poor", model=model, tools=[values], budget=Budget(steps=1))
+thrifty = Agent(f"{NAME}-thrifty", model=model, budget=Budget(cost=0.0))
 
 
 async def main():

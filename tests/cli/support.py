@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pexpect
 from click.testing import CliRunner
 
 from jingwei.cli.main import main
@@ -64,6 +65,27 @@ class Cli:
                     process.wait(PATIENCE)
                 finally:
                     process.kill()
+
+
+class Screen:
+    def __init__(self, cli, *words, **settings):
+        env = cli.but(TERM="xterm", **settings).env
+        self.child = pexpect.spawn(PROGRAM, list(words), env=env, encoding="utf-8", timeout=PATIENCE)
+        self.seen = ""
+
+    def see(self, *texts):
+        for text in texts:
+            self.child.expect_exact(text)
+            self.seen += self.child.before + (self.child.after if isinstance(text, str) else "")
+
+    def type(self, prompt, keys, *then):
+        """A prompt is drawn again as it is left, so what follows must be seen before the next one."""
+        self.see(prompt)
+        self.child.send(keys)
+        self.see(*then)
+
+    def close(self):
+        self.child.close(force=True)
 
 
 def until(condition):

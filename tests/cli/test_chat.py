@@ -3,41 +3,20 @@ from contextlib import closing
 
 import pexpect
 
-from tests.cli.support import PATIENCE, PROGRAM
+from tests.cli.support import Screen
 
 COLOUR = re.compile(r"\x1b\[(\d+;)*[39]\d(;\d+)*m")
-
-
-class Screen:
-    def __init__(self, cli, *words, **settings):
-        env = cli.but(TERM="xterm", **settings).env
-        self.child = pexpect.spawn(PROGRAM, list(words), env=env, encoding="utf-8", timeout=PATIENCE)
-        self.seen = ""
-
-    def see(self, *texts):
-        for text in texts:
-            self.child.expect_exact(text)
-            self.seen += self.child.before + (self.child.after if isinstance(text, str) else "")
-
-    def type(self, prompt, keys, *then):
-        """A prompt is drawn again as it is left, so what follows must be seen before the next one."""
-        self.see(prompt)
-        self.child.send(keys)
-        self.see(*then)
-
-    def close(self):
-        self.child.close(force=True)
 
 
 def test_a_chat_asks_in_place_and_survives_ctrl_c(cli, desk, name):
     with closing(Screen(cli, "chat", desk, "--session", name, "--by", "li", NO_COLOR="1")) as screen:
         screen.type("you>", "ask 哪个？\r", "| 哪个？")
         screen.type("reply>", "refund \u202e5\r", r'Approval needed: refund {"note": "\u202e5"}')
-        screen.type("Approve?", "maybe\r", "Type y or n")
         screen.type("Approve?", "Y\r", "refund returned", '| Done: "paid')
         screen.type("you>", "stall\r", "asks the model")
         screen.type("", "\x03", "The Turn was cancelled.")
         screen.type("you>", "lose\r", "Review needed")
+        screen.type("take effect?", "maybe\r", "Type y or n")
         screen.type("take effect?", "y\r")
         screen.type("Its result>", "found\r", '| Done: "found"')
         screen.type("you>", "half a line\x03", "Ctrl-D or /quit leaves")
@@ -68,3 +47,19 @@ def test_a_chat_reads_a_pipe_and_leaves_a_wait_open_at_its_end(cli, desk, name):
     result = cli("chat", f"{desk}-careful", "--session", name, input="values\r\ny\r\nask More?\r\n")
     assert (result.exit_code, result.stdout) == (0, "Paused at a checkpoint.\nDone: {}\nMore?\n")
     assert cli.json("show", name)["pending"]["question"] == "More?"
+
+
+def test_at_an_approval_a_message_is_a_reason_and_the_arguments_can_be_edited(cli, desk, name):
+    with closing(Screen(cli, "chat", desk, "--session", name, "--by", "li", "--label", "a=b")) as screen:
+        screen.type("you>", "refund all\r", "/edit changes")
+        screen.type("Approve?", "Pay less\r", '{"note": "less"}')
+        screen.type("Approve?", "/edit {note}\r", "JSON is broken")
+        screen.type("Approve?", '/EDIT {"note": 5}\r', "Error:")
+        screen.type("Approve?", "/edit\r")
+        screen.type('{"note": "less"}', '\x7f\x7f still"}\r', '"paid less still"')
+        screen.type("you>", "/edit\r", "nothing to edit")
+    decisions = cli.json("audit", "--session", name, "--label", "a=b")
+    assert [(one["action"], one["by"], one["arguments"], one["text"]) for one in decisions] == [
+        ("denied", "li", {"note": "all"}, "Pay less"),
+        ("edited", "li", {"note": "less still"}, None),
+    ]

@@ -4,11 +4,13 @@ import json
 import os
 import shlex
 import signal
+from contextlib import closing
 
+import pexpect
 import pytest
 from temporalio.client import Client
 
-from tests.cli.support import PATIENCE, until
+from tests.cli.support import PATIENCE, Screen, until
 
 HOSTILE = "\x1b[2J\x1b]52;c;eA==\x07\x9b1m[bold red]x[/] \u202eevil\rok"
 SPELLED = r"\x1b[2J\x1b]52;c;eA==\x07\x9b1m[bold red]x[/] \u202eevil\rok"
@@ -167,3 +169,70 @@ def test_a_closed_pipe_ends_a_command_quietly(cli, desk, name):
 def test_an_unknown_agent_is_named_beside_those_that_are_served(cli, desk):
     result = cli("run", "nobody", "hello")
     assert result.exit_code == 1 and "'nobody'" in result.stderr and desk in result.stderr
+
+
+def test_a_denial_can_go_on_and_an_approval_can_edit(cli, desk, name):
+    cli("run", desk, "refund all", "--session", name)
+    again = cli.json("deny", name, "--go-on", "--why", "Pay less")
+    assert again["pending"]["arguments"] == {"note": "less"}
+    assert "note" in cli.json("approve", name, "--arguments", '{"note": 5}', status=1)["message"]
+    saved_on_windows = '\ufeff{\r\n  "note": "一半"\r\n}\r\n'.encode()
+    report = cli.json("approve", name, "--arguments", "-", input=saved_on_windows)
+    assert report["text"].startswith('Done: "paid 一半"')
+
+
+def test_a_message_can_deny_the_call_that_waits(cli, desk, name):
+    first = cli.json("run", desk, "refund all", "--session", name)
+    second = cli.json("run", desk, "Pay less", "--session", name, "--if-waiting", "deny")
+    assert (second["task_id"], second["pending"]["arguments"]) == (first["task_id"], {"note": "less"})
+
+
+def test_a_repeat_says_so_wherever_it_is_shown(cli, desk, name):
+    assert "repeat" not in cli("run", desk, "refund twice", "--session", name, "--label", f"t={name}").stdout
+    assert "Approval needed for a repeat" in cli("approve", name).stdout
+    assert "Approval needed for a repeat" in cli("show", name).stdout
+    assert "approval (repeat)" in cli("inbox", "--label", f"t={name}").stdout
+
+
+def test_attached_images_reach_the_model_and_another_file_is_refused(cli, desk, name, tmp_path):
+    pictures = [tmp_path / "一.gif", tmp_path / "two.GIF"]
+    for width, picture in enumerate(pictures, 1):
+        picture.write_bytes(b"GIF89a" + bytes([width, 0, 1, 0]))
+    refusal = cli.json("run", desk, "look", "--session", name, "--attach", __file__, status=1)
+    assert "is not an image" in refusal["message"]
+    assert cli.json("show", name, status=1)["reason"] == "unknown_session"
+    assert cli("run", desk, "look", *(f"--attach={file}" for file in pictures)).stdout == "I see 2 images.\n"
+
+
+def test_the_suggested_grant_of_cost_lets_a_task_go_on(cli, desk, name):
+    [command] = suggested(cli("run", f"{desk}-thrifty", "hello", "--session", name).stderr)
+    command[command.index("--cost") + 1] = "0.25"
+    report = cli.json(*command)
+    assert (report["text"], report["limits"]["cost"]) == ("Heard: hello", 0.25)
+
+
+def test_at_a_terminal_approve_shows_an_edit_and_ctrl_c_sends_nothing(cli, desk, name):
+    waiting = cli.json("run", desk, "refund all", "--session", name)
+    with closing(Screen(cli, "approve", name, "--arguments", '{"note": "half"}')) as screen:
+        screen.see('{"note": "all"}', '{"note": "half"}')
+        screen.type("[y/n]", "perhaps\r", "Type y or n")
+        screen.type("[y/n]", "\x03", "still waits", pexpect.EOF)
+        assert screen.child.wait() == 1
+    assert cli.json("show", name)["pending"] == waiting["pending"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_cancelled", [False, True], ids=["waiting", "outlasting its Task"])
+def test_at_a_terminal_resolve_speaks_only_for_the_attempt_that_it_showed(cli, desk, name, is_cancelled):
+    cli("run", desk, "lose", "--session", name)
+    with closing(Screen(cli, "resolve", name, "--not-executed")) as screen:
+        screen.see("lose {}", "may run again? [y/n]")
+        cli("resolve", name, "--not-executed")  # A colleague is quicker, and the second attempt is lost too.
+        if is_cancelled:
+            cli("cancel", name)
+        screen.type("", "y\r", "is not waiting", pexpect.EOF)
+    with closing(Screen(cli, "resolve", name, "--executed", "found")) as screen:
+        screen.type("it took effect? [y/n]", "y\r", pexpect.EOF)
+        assert screen.child.wait() == 0
+    reviews = [one["action"] for one in cli.json("audit", "--session", name) if one["tool"]]
+    assert reviews == ["not_executed", "executed"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from jingwei.testing import call
+from jingwei.testing import ask, call
 from tests.promises.desk import ending
 from tests.promises.waiting import PATIENCE
 
@@ -88,3 +88,15 @@ async def test_cancelling_after_a_crash_does_not_resume_the_turn_and_pay(durable
 
     printed = await Terminal(durable, "cancel", "s", "--app", APP, folder=tmp_path).ended()
     assert "cancelled" in printed and not (tmp_path / "effects").exists(), printed
+
+
+@pytest.mark.slow
+async def test_cancelling_with_an_app_ends_a_wait_and_leaves_the_session_free(durable, tmp_path):
+    async def typed(*words):
+        return await Terminal(durable, *words, "--app", APP, folder=tmp_path).ended()
+
+    durable.script(ask("Which one?"), "We open at nine.")
+    await typed("run", "desk", "Pay.", "--session", "s")
+    assert "cancelled" in await typed("cancel", "s", "--by", "li")
+    assert "cancelled  li" in await Terminal(durable, "audit", "--session", "s").ended()
+    assert "We open at nine." in await typed("run", "desk", "When do you open?", "--session", "s")
