@@ -117,6 +117,7 @@ async def measure(store: str, sessions: int) -> list[float]:
                 await milliseconds(lambda: first_page(client, TENANT)),
                 await milliseconds(lambda: client.usage(labels=TENANT)),
                 await milliseconds(lambda: client.usage(labels=TENANT, by=["day", "model"])),
+                await milliseconds(lambda: client.sessions(labels=TENANT)),
             ]
 
 
@@ -138,7 +139,7 @@ def main(sizes: list[int]) -> None:
             with Postgres() if name == "PostgreSQL" else tempfile.TemporaryDirectory() as place:
                 store = place.url if name == "PostgreSQL" else f"sqlite:///{place}/journal.db"
                 rows.append((name, sessions, asyncio.run(measure(store, sessions))))
-    heads = ("Inbox", "One tenant's inbox", "One tenant's cost", "By day and model")
+    heads = ("Inbox", "A tenant's inbox", "Its cost", "By day and model", "Its latest Sessions")
     shown = [(name, f"{n:,}", f"{n // 20:,}", *(f"{ms:.1f} ms" for ms in times)) for name, n, times in rows]
     print(table(("Journal", "Sessions", "Waiting", *heads), shown, labels=1))
     print(f"\nMedians of {REPEATS}. A page is {PAGE} items, and a tenant has {PER_TENANT:,} Sessions.")

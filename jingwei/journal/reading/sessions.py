@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from jingwei.core.data import Frozen
-from jingwei.journal.indexes import ALL_LABELS
+from jingwei.journal.indexes import ALL_LABELS, label_keys
 from jingwei.journal.journal import Journal
 from jingwei.journal.reading.filters import Where
 
@@ -37,13 +37,14 @@ async def list_sessions(
     where.equal("agent", agent)
     where.labelled("id", labels)
     if waiting:
-        where.add(
-            "id IN (SELECT session FROM jingwei_inbox WHERE label = ? AND kind <> 'budget')", ALL_LABELS
-        )
+        label, *_ = label_keys(labels or {}) or [ALL_LABELS]
+        where.add("id IN (SELECT session FROM jingwei_inbox WHERE label = ? AND kind <> 'budget')", label)
+    # The sum keeps PostgreSQL from walking all Sessions by time, in search of the few that are wanted.
+    order = "updated + 0" if labels or waiting else "updated"
     query = (
         "SELECT id, agent, turn, state, detail, updated, "
         "state <> 'running' AND open_claim IS NOT NULL, labels "
-        f"FROM jingwei_sessions WHERE {where} ORDER BY updated DESC"
+        f"FROM jingwei_sessions WHERE {where} ORDER BY {order} DESC"
     )
     if limit is not None:
         query += f" LIMIT {max(int(limit), 0)}"
