@@ -78,6 +78,7 @@ class ContextReader:
         if not context.last_seq:
             context.older_pins = news.older_pins
         context.pins = news.pins
+        was_trimmed = False
         for record in news.records:
             if record.seq <= context.last_seq:
                 continue
@@ -85,7 +86,9 @@ class ContextReader:
                 context.conversation.add(record)
             elif self._applies(record):
                 context.trim(record)
-                self._drop_unused_images()
+                was_trimmed = True
+        if was_trimmed:  # Only now, since the records after a trim have images too.
+            self._drop_unused_images()
         context.last_seq = max(context.last_seq, news.last_seq)
 
     def _applies(self, trim: Record[kinds.Trim]) -> bool:
