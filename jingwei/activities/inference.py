@@ -177,6 +177,9 @@ class _Attempt:
         if built.report.shrunk or built.report.previewed:
             text = "Some of this Task's results were cut to fit the model's window. Raise context_window."
             log.put(keys.notice(turn, "shrunk"), turn, kinds.Notice(text=text))
+        if built.last_summary and built.report.kept and not built.report.summary:
+            text = "The summary of earlier messages did not fit the model's window, and was left out."
+            log.put(keys.notice(turn, "no-summary"), turn, kinds.Notice(text=text))
         request = kinds.ModelRequest(
             digest=_digest(work),
             agent=work.at.agent,

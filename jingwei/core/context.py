@@ -1,15 +1,15 @@
 """Fitting a conversation into a model's window.
 
 Past Tasks are dropped whole, oldest first. Only when none is left are the current Task's older results
-shrunk to references, and last of all its latest results cut to previews. Its request, its replies and the
-fact of each call always stay.
+shrunk to references, then its latest results cut to previews, and last of all any summary left out. Its
+request, its replies and the fact of each call always stay.
 
 Every request keeps to an order that strict chat templates accept: user and assistant in turn, and never a
 user's message straight after a tool's.
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from jingwei.core.conversation import Conversation, TaskPart
@@ -34,6 +34,7 @@ class Cuts:
     shrunk: int = 0
     """Steps of the current Task whose results are references."""
     previewed: bool = False
+    without_summary: bool = False
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Context:
             return
         for speech in self.pinned(cuts):
             yield *self._render(speech), self.renderer.statement(accounts.LEFT_OUT)
-        if self.summary and self.summary.data.summary:
+        if self.summary and self.summary.data.summary and not cuts.without_summary:
             told = Message(role="user", content=accounts.summary(self.summary.data.summary))
             yield told, self.renderer.statement(accounts.NOTED)
         for task in self.tasks[cuts.dropped : -1]:
@@ -176,6 +177,8 @@ async def fit(
     ladder += [Cuts(past, shrunk) for shrunk in range(1, steps)]
     if steps:
         ladder.append(Cuts(past, steps - 1, previewed=True))
+    if context.summary:
+        ladder.append(replace(ladder[-1], without_summary=True))
 
     async def first_within(tokens: float, low: int, high: int) -> int:
         """The first rung from `low` on whose prompt is no longer than `tokens`, or else `high`."""
@@ -212,7 +215,7 @@ def build_report(context: Context, fitted: Fitted, window: Window) -> BuildRepor
         kept=len(kept),
         dropped=cuts.dropped,
         pinned=tuple(speech.seq for speech in context.pinned(cuts)),
-        summary=context.summary.key if context.summary else None,
+        summary=context.summary.key if context.summary and not cuts.without_summary else None,
         first_seq=kept[0].start if kept else 0,
         last_seq=context.last_seq if kept else 0,
         shrunk=(shrunk[0].seq, shrunk[-1].seq) if shrunk else None,

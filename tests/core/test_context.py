@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from jingwei import Agent, Budget, Prices, read_result, tool
+from jingwei import Agent, Budget, Image, Prices, read_result, tool
 from jingwei.testing import answer, ask, call, fail, last_result, local, raw
+from tests.models.server import png
 from tests.support.in_process import local_on
 
 INVOICE = "".join(f"第{line:04}行 widget 12.50\n" for line in range(1850)) + "TOTAL 23125.00"
@@ -228,3 +229,26 @@ async def test_a_huge_message_does_not_hide_the_summary_from_a_new_worker(script
     async with local_on(store, agent) as client:
         assert (await talk(client, [2]))[0].status == "completed"
     assert is_for_a_summary(model.requests[-2]) and RULE in text_of(model.requests[-2])
+
+
+async def test_a_summary_gives_way_to_a_message_that_fits_only_without_it(script):
+    model = script(summarising(raw(f"{RULE} " + "摘要" * 150)))
+    async with local(Agent("ops", model=model.model(**SMALL), summarise=True)) as client:
+        while not (await talk(client, [1]))[0].notices:
+            pass
+        long = await client.run("ops", "word " * 1300, session="s")
+        assert long.status == "completed" and RULE not in text_of(model.requests[-1])
+        assert any("summary" in notice and "left out" in notice for notice in long.notices)
+        await talk(client, [2])
+        assert RULE in text_of(model.requests[-1])
+        await assert_rebuilt(client, model)
+
+
+async def test_an_image_that_comes_after_a_trim_is_still_shown(script):
+    model = script(summarising(None))
+    picture = Image(png(8, 8, (255, 0, 0)))
+    async with local(Agent("ops", model=model.model(context_window=4096, images=True))) as client:
+        while not (await talk(client, [1]))[0].notices:
+            pass
+        turn = await client.run("ops", "Look", session="s", attachments=[picture])
+    assert (turn.status, model.images) == ("completed", [picture])
