@@ -31,7 +31,7 @@ class Tally:
     task: str = ""
     spent: Usage = NOTHING
     by_model: dict[str, Usage] = field(default_factory=dict)
-    """The latest Turn's charges. Those that no model caused are under the empty name."""
+    """Charges since the last Turn closed. Those that no model caused are under the empty name."""
     unanswered: tuple[str, ...] = ()
     """The keys of model requests that have no response."""
     notices: tuple[Record, ...] = ()
@@ -50,7 +50,8 @@ class Tally:
         kind = record.kind
         if kind == kinds.TurnOpened.kind:
             task = names.task_of(record.turn)
-            self.task, self.spent, self.by_model = task, self.spent if task == self.task else NOTHING, {}
+            if task != self.task:
+                self.task, self.spent, self.by_model = task, NOTHING, {}
         elif kind == kinds.ModelRequest.kind:
             self.unanswered += (record.key,)
         elif kind == kinds.ModelResponse.kind:
@@ -58,7 +59,7 @@ class Tally:
         elif kind in (kinds.Notice.kind, kinds.ToolConflict.kind):
             self.notices += (record,)
         elif kind == kinds.TurnClosed.kind:
-            self.notices = ()
+            self.notices, self.by_model = (), {}
         if names.task_of(record.turn) != self.task:
             return
         self.last_at = record.at

@@ -88,3 +88,12 @@ async def test_delete_and_prune_take_a_session_out_of_every_view(office):
     assert [item async for item in office.inbox(kind="budget")] == []
     await office.run("clerk", "Hello", session="deleted", labels=OTHER)
     assert [session.session_id for session in await office.sessions(labels=ACME)] == ["waiting"]
+
+
+async def test_what_a_task_is_charged_between_its_turns_is_counted(office):
+    await office.run("clerk", "do wire", session="s")
+    lost = await office.cancel("s")
+    await office.run("clerk", "do look", session="s", budget=Budget(steps=1))
+    await office.resolve("s", executed="It arrived.")
+    granted = await office.grant("s", Budget(steps=1), by="lead", why="nearly done")
+    assert await totals(office, ()) == {"": near(lost, granted)}
