@@ -18,6 +18,8 @@ from contextlib import aclosing
 from functools import partial
 from statistics import median
 
+import psycopg
+
 from benchmarks.race.markdown import table
 from jingwei import Agent, Budget, Client, InboxItem, Prices, tool
 from jingwei.journal.sql import Sql
@@ -87,8 +89,14 @@ async def fill(client: Client, sessions: int) -> None:
             numbers = range(first, min(first + ROWS_AT_ONCE, sessions))
             copy = partial(copy_rows, name=name, numbers=numbers, tenants=sessions // PER_TENANT)
             await database.transact(copy, "write")
-    # PostgreSQL gathers its statistics by itself, a little later. SQLite has none in a real journal.
-    await database.transact(lambda sql: sql.blob == "BYTEA" and sql("ANALYZE"), "write")
+
+
+def settle(store: str) -> None:
+    """PostgreSQL would do this by itself while being measured. SQLite gets no statistics, as in use."""
+    if store.startswith("postgresql"):
+        with psycopg.connect(store, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")
+            connection.execute("CHECKPOINT")
 
 
 async def first_page(client: Client, labels: dict[str, str] | None) -> list[InboxItem]:
@@ -111,6 +119,7 @@ async def measure(store: str, sessions: int) -> list[float]:
         async with local_on(store, clerk) as client:
             cost = await make_originals(client)
             await fill(client, sessions)
+            settle(store)
             await check_answers(client, sessions, cost)
             return [
                 await milliseconds(lambda: first_page(client, None)),
