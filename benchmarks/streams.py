@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import tempfile
 import time
+from contextlib import suppress
 from statistics import median, quantiles
 from uuid import uuid4
 
@@ -68,8 +69,12 @@ class ClockModel:
     async def complete(self, request):
         rate = int((await request.json())["messages"][-1]["content"])
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
+        with suppress(ConnectionError):  # An overloaded worker gave up. Its readers will report that.
+            await response.prepare(request)
+            await self._stream(response, rate)
+        return response
 
+    async def _stream(self, response, rate):
         async def write(delta, **more):
             chunk = {"choices": [{"index": 0, "delta": delta, **more}]}
             await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
@@ -85,11 +90,10 @@ class ClockModel:
             await asyncio.sleep(1)  # so that no Turn closes while another is still measured
         await write({"content": "done"}, finish_reason="stop")
         await response.write(b"data: [DONE]\n\n")
-        return response
 
 
 async def run_agent(http, thread, message=None, opened=None):
-    """One AG-UI run, or with no message one that follows the thread. Returns the delay of each delta."""
+    """One AG-UI run, or with no message one that follows the thread. Gives each delta's delay, or None."""
     messages = [{"id": "1", "role": "user", "content": message}] if message else []
     run = {"threadId": thread, "runId": uuid4().hex, "messages": messages}
     delays = []
@@ -101,8 +105,7 @@ async def run_agent(http, thread, message=None, opened=None):
                 event = json.loads(line[6:])
                 if event["type"] == "TEXT_MESSAGE_CONTENT":
                     delays += [time.time() - float(sent) for sent in event["delta"].split() if sent != "done"]
-    assert event["type"] == "RUN_FINISHED", event
-    return delays
+    return delays if event["type"] == "RUN_FINISHED" else None
 
 
 async def measure_deltas(http, model, streams, turns, rate):
@@ -118,8 +121,11 @@ async def measure_deltas(http, model, streams, turns, rate):
         await asyncio.sleep(0.05)
     await asyncio.sleep(2)
     model.go.set()
-    delays = [delay * 1000 for read in await asyncio.gather(*readers) for delay in read]
-    assert len(delays) == streams * rate * STREAM_SECONDS, "A delta was lost."
+    read = await asyncio.gather(*readers)
+    whole = [delays for delays in read if delays and len(delays) == rate * STREAM_SECONDS]
+    if len(whole) < streams:
+        raise SystemExit(f"Only {len(whole)} of {streams} streams on {turns} Turns came whole, at one try.")
+    delays = [delay * 1000 for delays in whole for delay in delays]
     print(
         f"{streams} streams on {turns} Turns, {rate} deltas a second each: "
         f"median {median(delays):.0f} ms, 95th percentile {quantiles(delays, n=20)[-1]:.0f} ms"
@@ -134,7 +140,7 @@ async def measure_turns(http):
                 times[how].append(await response.json())
             await asyncio.sleep(0.03)  # The run closes in Temporal after its last event.
         began = time.perf_counter()
-        await run_agent(http, uuid4().hex, "0")
+        assert await run_agent(http, uuid4().hex, "0") is not None
         times["AG-UI"].append(time.perf_counter() - began)
         await asyncio.sleep(0.03)
     result, watch, served = (median(each) * 1000 for each in times.values())

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -30,7 +31,7 @@ from jingwei.server.limits import Limiter, Limits
 from jingwei.server.origins import allowed_hosts, allowed_origins
 from jingwei.server.pages import Pages
 from jingwei.server.people import Authenticate, TokenHolder
-from jingwei.server.problems import Problem, response_for
+from jingwei.server.problems import ErrorBody
 
 
 @endpoint("GET", "/openapi.json")
@@ -99,7 +100,10 @@ def create_app(
         allow_credentials=True,
     )
     return Starlette(
-        routes=routes, middleware=[cors], exception_handlers={404: _no_route}, lifespan=connection.lifespan
+        routes=routes,
+        middleware=[cors],
+        exception_handlers={HTTPException: _as_json},
+        lifespan=connection.lifespan,
     )
 
 
@@ -121,8 +125,12 @@ def _identity(authenticate: Authenticate | None, token: str | None) -> Authentic
     return TokenHolder(token)
 
 
-async def _no_route(request: Request, error: Exception) -> Response:
-    return response_for(Problem("not_found", "There is no such route. See /openapi.json."))
+async def _as_json(request: Request, error: Exception) -> Response:
+    """Starlette raises these for an unknown route or method, and a host's `authenticate` may raise one."""
+    assert isinstance(error, HTTPException)
+    reason = {401: "unauthenticated", 403: "forbidden", 404: "not_found"}.get(error.status_code, "refused")
+    body = ErrorBody(reason=reason, message=str(error.detail))
+    return JSONResponse(body.model_dump(), error.status_code, error.headers)
 
 
 class _Connection:

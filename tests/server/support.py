@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
@@ -69,7 +70,8 @@ class Site:
 
     async def say(self, text, session="s", who="customer", **more):
         """Send a message, and return the report of its Turn."""
-        response = await self.post(f"/api/sessions/{session}/messages", {"text": text, **more}, who)
+        path = f"/api/sessions/{quote(session, safe='')}/messages"
+        response = await self.post(path, {"text": text, **more}, who)
         assert response.status_code == 200, response.text
         return await self.outcome(session)
 

@@ -4,6 +4,7 @@ import re
 
 import httpx
 import pytest
+from starlette.exceptions import HTTPException
 
 import jingwei
 from jingwei import ConfigError
@@ -191,6 +192,14 @@ async def test_a_plain_function_authenticates_only_by_returning_a_person(
 ):
     site = await open_site(shop.agent(script().model()), authenticate=lambda request: returned)
     assert (await site.get("/api/me")).status_code == status
+
+
+async def test_an_http_error_from_authenticate_has_the_form_of_any_other(open_site, shop, script):
+    def refuse(request):
+        raise HTTPException(403, "Your account is closed.")
+
+    response = await (await open_site(shop.agent(script().model()), authenticate=refuse)).get("/api/me")
+    assert response.json() == {"reason": "forbidden", "message": "Your account is closed."}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ async def test_a_message_runs_with_the_persons_labels_and_values_and_a_retry_run
     site = await open_site(shop.agent(model.model(images=True)))
     name = quote("订单/42?a#b", safe="")
     for _ in range(2):
-        await site.say("How much?", name, request_id="once", images=[PNG])
+        await site.say("How much?", "订单/42?a#b", request_id="once", images=[PNG])
 
     shown = (await site.get(f"/api/sessions/{name}/conversation", "customer")).json()
     request, step, reply = shown["entries"]

@@ -9,8 +9,9 @@ import pytest
 from playwright.async_api import expect
 
 from jingwei import Budget
+from jingwei.core.errors import JournalError
 from jingwei.testing import ask, call, fail
-from tests.server.support import PNG, button, say
+from tests.server.support import PEOPLE, PNG, button, say
 
 REFUND = call("refund", order="42", cents=500)
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>周五</b>"
@@ -239,3 +240,20 @@ async def test_without_the_token_the_page_asks_for_it(open_site, browse, shop, s
         await page.get_by_label("Token").fill(token)
         await button(page, "Continue").click()
         await expect(page.get_by_text(shown)).to_be_visible()
+
+
+@pytest.mark.slow
+async def test_the_page_says_why_it_cannot_load_and_loads_once_it_can(open_site, browse, shop, script):
+    faults = [JournalError("The journal cannot be read.")]
+
+    async def authenticate(request):
+        if faults:
+            raise faults[0]
+        return PEOPLE["manager"]
+
+    site = await open_site(shop.agent(script().model()), authenticate=authenticate)
+    page = await browse(site.url)
+    await expect(page.get_by_text("The journal cannot be read.")).to_be_visible()
+    faults.clear()
+    await expect(page.get_by_text("What needs doing?")).to_be_visible()
+    await expect(page.get_by_text("The journal cannot be read.")).to_be_hidden()

@@ -39,7 +39,7 @@ async function request(path, options = {}) {
   }
   const problem = response.ok ? null : await response.json().catch(() => ({}));
   if (problem && !problem.reason) throw offline(); // A proxy answered in the server's place.
-  connection.dispatchEvent(new Event("online"));
+  if (response.status < 429) connection.dispatchEvent(new Event("online"));
   if (!problem) return response;
   const error = new ApiError(problem.reason, problem.message, response.headers);
   if (response.status === 401) connection.dispatchEvent(new CustomEvent("signed-out", { detail: error }));

@@ -37,11 +37,18 @@ function signIn() {
     byId("sign-in").hidden = true;
     byId("app").hidden = false;
     showPerson(person);
-    refreshLists = refresher(signal, loadLists, undefined, 300);
+    refreshLists = refresher(signal, loadLists, showTrouble, 300);
     route();
     followChanges();
     return true;
-  });
+  }, showTrouble);
+}
+
+/** For what keeps the whole page from being current. It goes once a request succeeds. */
+function showTrouble(error) {
+  const isOffline = !error.reason || error.reason === "offline";
+  byId("trouble").textContent = isOffline ? "Offline. Reconnecting…" : error.message;
+  byId("offline").hidden = false;
 }
 
 function showSignIn({ detail: error }) {
@@ -77,7 +84,7 @@ function followChanges() {
       refreshLists();
       if (change.sessions === null || change.sessions.includes(view.session)) view.refresh();
     }
-  });
+  }, showTrouble);
 }
 
 /** What a screen may do to the page around it, until another takes its place. */
@@ -119,7 +126,7 @@ function route() {
 }
 
 connection.addEventListener("signed-out", showSignIn);
-connection.addEventListener("offline", () => (byId("offline").hidden = false));
+connection.addEventListener("offline", showTrouble);
 connection.addEventListener("online", () => (byId("offline").hidden = true));
 document.addEventListener("visibilitychange", followChanges);
 addEventListener("hashchange", () => (takeTokenFromLink() ? signIn() : person && route()));
