@@ -17,7 +17,7 @@ _STALLED_READER_SECONDS = 30
 class Stream:
     """What an endpoint returns in order to stream."""
 
-    events: AsyncIterator[ServerSentEvent]
+    events: AsyncIterator[bytes]
     resumable: bool = True
     """Whether its reader can take it up again, so that it may be ended at any point."""
 
@@ -25,7 +25,7 @@ class Stream:
         events = self._until(time.monotonic() + lifetime if self.resumable else None)
         return EventSourceResponse(events, sep="\n", send_timeout=_STALLED_READER_SECONDS)
 
-    async def _until(self, deadline: float | None) -> AsyncIterator[ServerSentEvent]:
+    async def _until(self, deadline: float | None) -> AsyncIterator[bytes]:
         while True:
             # When a reader leaves, the response cancels every await of this task, clean-up included.
             # In a task of its own, a read of the journal is cancelled once, and returns its connection.
@@ -43,5 +43,5 @@ class Stream:
             yield event
 
 
-def message(data: str, *, name: str | None = None, cursor: int | None = None) -> ServerSentEvent:
-    return ServerSentEvent(data, event=name, id=None if cursor is None else str(cursor), sep="\n")
+def message(data: str, *, name: str | None = None, cursor: int | None = None) -> bytes:
+    return ServerSentEvent(data, event=name, id=None if cursor is None else str(cursor), sep="\n").encode()

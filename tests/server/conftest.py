@@ -20,8 +20,8 @@ async def fed():
 
 
 @pytest.fixture
-async def open_site(fed):
-    """`await open_site(agent)` serves it for the rest of the test, and stops before the model does."""
+async def open_site():
+    """`await open_site(agent)` serves it for the rest of the test."""
     async with AsyncExitStack() as stack:
         yield lambda *agents, **options: stack.enter_async_context(site_of(*agents, **options))
 

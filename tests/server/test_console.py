@@ -203,7 +203,7 @@ async def test_the_run_shows_each_step_the_budget_the_stop_and_a_link_to_tempora
 
     outcome, step = page.get_by_role("region", name="Outcome and budget"), page.locator(".steps li").first
     await expect(outcome).to_contain_text(re.compile("Stopped.*Model error.*Tool calls1 of 128"))
-    await expect(step).to_contain_text(re.compile(r"Called find_order[\d.]+ m?s · 321 in · 12 out"))
+    await expect(step).to_contain_text(re.compile(r"Called find_order[\d.]+ m?s · 321 tokens in · 12 out"))
     await step.get_by_text("Prompt").click()
     await expect(step.locator(".prompt")).to_contain_text(re.compile("Be brief.*Find order 42", re.DOTALL))
     await step.locator(".call summary").click()

@@ -7,7 +7,6 @@ from functools import partial
 from urllib.parse import quote
 
 from ag_ui import core as ag
-from sse_starlette import ServerSentEvent
 
 from jingwei.client.events import Event
 from jingwei.core.errors import JingweiError, Refused
@@ -36,7 +35,7 @@ async def run_agent(caller: Caller, agent: str, body: ag.RunAgentInput) -> Strea
         raise
     except JingweiError as error:
         turn = error
-    return Stream(_encoded(_run(caller, body, turn)), resumable=False)
+    return Stream(_run(caller, body, turn), resumable=False)
 
 
 async def _open_turn(caller: Caller, agent: str, run: ag.RunAgentInput) -> _Turn:
@@ -89,10 +88,10 @@ def _content_of(sent: ag.UserMessage) -> tuple[str, list[Image]]:
     return "\n\n".join(texts), images
 
 
-async def _run(
-    caller: Caller, run: ag.RunAgentInput, turn: _Turn | JingweiError
-) -> AsyncIterator[ag.BaseEvent]:
-    yield ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version=ag.PROTOCOL_VERSION)
+async def _run(caller: Caller, run: ag.RunAgentInput, turn: _Turn | JingweiError) -> AsyncIterator[bytes]:
+    yield _encoded(
+        ag.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id, protocol_version=ag.PROTOCOL_VERSION)
+    )
     try:
         if isinstance(turn, JingweiError):
             raise turn
@@ -100,16 +99,15 @@ async def _run(
         telling = Telling(run, conversation, partial(_image_url, caller, run.thread_id))
         async with aclosing(turn):
             async for event in turn:
-                for told in await telling.tell(caller.show_event(event)):
-                    yield told
+                if told := await telling.tell(caller.show_event(event)):
+                    yield _encoded(*told)
     except JingweiError as error:
         problem = describe(error)
-        yield ag.RunErrorEvent(message=problem.message, code=problem.reason)
+        yield _encoded(ag.RunErrorEvent(message=problem.message, code=problem.reason))
 
 
-async def _encoded(events: AsyncIterator[ag.BaseEvent]) -> AsyncIterator[ServerSentEvent]:
-    async for event in events:
-        yield message(event.model_dump_json(by_alias=True))
+def _encoded(*events: ag.BaseEvent) -> bytes:
+    return b"".join(message(event.model_dump_json(by_alias=True)) for event in events)
 
 
 def _image_url(caller: Caller, session: str, digest: str) -> str:

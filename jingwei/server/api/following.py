@@ -7,7 +7,6 @@ from contextlib import aclosing
 from typing import Annotated
 
 from pydantic import Field
-from sse_starlette import ServerSentEvent
 
 from jingwei.client.events import Event
 from jingwei.core.data import Frozen
@@ -50,7 +49,7 @@ async def events(caller: Caller, session: SessionSummary, query: EventOptions) -
     return Stream(_events(caller, session.session_id, query))
 
 
-async def _events(caller: Caller, session: str, options: EventOptions) -> AsyncIterator[ServerSentEvent]:
+async def _events(caller: Caller, session: str, options: EventOptions) -> AsyncIterator[bytes]:
     draft = Draft()
     async with aclosing(caller.client.watch(session, after=options.after)) as watched:
         async for event in watched:
@@ -78,7 +77,7 @@ _GATHERING_SECONDS = 0.2
 _shared_readings: dict[Hashable, asyncio.Future[list[SessionSummary]]] = {}
 
 
-async def _changes(caller: Caller) -> AsyncIterator[ServerSentEvent]:
+async def _changes(caller: Caller) -> AsyncIterator[bytes]:
     """The client tells of a change in any Session. Only those in the caller's own are passed on."""
     feed = caller.client.changes()
     changed = asyncio.ensure_future(anext(feed))

@@ -42,7 +42,7 @@ export function runView(shell, session, task) {
   function stepCard(step) {
     const names = step.calls.map((call) => call.name).join(", ");
     const undecided = step.error ? "No usable reply" : step.running ? "Waiting for the model" : "Cut off";
-    const tokens = `${count(step.usage.input_tokens)} in · ${count(step.usage.output_tokens)} out`;
+    const tokens = `${count(step.usage.input_tokens)} tokens in · ${count(step.usage.output_tokens)} out`;
     const facts = step.seconds === null ? [] : [duration(step.seconds), tokens];
     const decision = step.decision ? `${DECISIONS[step.decision] ?? words(step.decision)} ${names}` : undecided;
     return el(
