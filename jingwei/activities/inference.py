@@ -27,6 +27,8 @@ _LOOK_AGAIN_SECONDS = 0.1
 
 async def infer(services: Services, work: Infer) -> Inferred:
     attempt, was_made = await services.transact(work, partial(_find_attempt, work), "read")
+    if was_made:  # Memory may be of an earlier Session of this name.
+        attempt, was_made = await services.transact(work, partial(_find_attempt, work), "read", fresh=True)
     if attempt != work.attempt:
         work = work.model_copy(update={"attempt": attempt})
     inferred = None
@@ -105,6 +107,7 @@ class _Attempt:
         self._gateway = self._compiled.gateway(work.fallback)
         self._request_key = keys.model_request(work.key, work.attempt)
         self._response_key = keys.model_response(work.key, work.attempt)
+        self._nonce = os.urandom(8).hex()
         self._built: Built | None = None
         self._relay: Relay | None = None
         self._is_recorded = self._never_left = False
@@ -160,8 +163,10 @@ class _Attempt:
     def _record_request(self, log: SessionLog) -> bool:
         work, built, turn = self._work, self._built, self._work.at.turn
         assert built is not None
-        if log.has(self._request_key) or log.has(self._response_key):
+        if log.has(self._response_key):
             return False
+        if log.has(self._request_key):  # A commit whose answer was lost is run again, and finds its own.
+            return log.read(self._request_key, kinds.ModelRequest).data.nonce == self._nonce
         log.require(turn)
         write_notes(log, work)
         spent, reserved = log.tally.spent, Usage(**vars(built.reserved))
@@ -191,6 +196,7 @@ class _Attempt:
             prompt=built.prompt,
             state=built.state,
             reserved=built.reserved,
+            nonce=self._nonce,
             worker=self._services.holders.worker,
             machine=holders.machine(),
             pid=os.getpid(),

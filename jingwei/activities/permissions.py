@@ -49,10 +49,11 @@ async def permit(tool: Tool | None, work: UseTool, approval: Approval | None, co
     return Intent(
         arguments=arguments,
         with_defaults=tool.schema.with_defaults(arguments),
+        meaning=tool.meaning(arguments) if tool.effect == "write" else None,
         edited=edit is not None,
         effect=tool.effect,
         needs_approval=await _needs_approval(tool, arguments, context),
-        may_repeat=tool.repeatable or tool.repeat_limit is not None or not work.by_model,
+        may_repeat=tool.repeatable or tool.repeat_limit is not None,
         delegated=isinstance(tool, SubAgent),
         schema_digest=tool.schema_digest,
     )

@@ -47,7 +47,8 @@ class _Unbegun:
 
 async def use_tool(services: Services, work: UseTool) -> Used:
     used = None
-    if unbegun := await services.transact(work, partial(_find_unbegun, work), "read"):
+    look = partial(services.transact, work, partial(_find_unbegun, work), "read")
+    if unbegun := await look() or await look(fresh=True):  # Memory may be of an earlier Session of this name.
         used = await _begin(services, work.model_copy(update={"attempt": unbegun.attempt}), unbegun)
     return used or await follow(services, work)
 

@@ -114,8 +114,27 @@ async def _deliver(transport: Transport, journal: Journal, report: TurnReport, a
     except NoRun:
         last = await transport.last_run(session)
     await check_journal_is_current(journal, session, last)
-    if await journal.transact(session, lambda log: log.head.turn, "read") != answer.to:
+    head = await journal.transact(session, lambda log: log.head, "read")
+    if head.turn != answer.to:
         raise stale(answer)  # Another answer won, and its Turn is already over.
     if last and last.was_cancelled and last.journal == journal.id:
         raise Refused("cancelled", f"The Task in Session {session!r} was cancelled. Start a new one.")
-    return await transport.revive(report.agent, session, answer)
+    run = await transport.revive(report.agent, session, answer, head.last)
+    if answer.kind == "approve":
+        await _until_accepted(journal, session, run)
+    return run
+
+
+async def _until_accepted(journal: Journal, session: str, run: Run) -> None:
+    """Today's code may refuse an approval. A run that was started for it then ends with no Turn."""
+    ended = asyncio.ensure_future(run.ended())
+    try:
+        while True:
+            await asyncio.wait([ended], timeout=0.02)
+            report = ended.result() if ended.done() else None
+            if await journal.transact(session, lambda log: log.has(keys.opened(run.turn_id)), "read"):
+                return
+            if ended.done():
+                raise Refused("invalid", (report and report.message) or "The approval was not taken.")
+    finally:
+        ended.cancel()

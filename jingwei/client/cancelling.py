@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from jingwei.client.staleness import check_journal_is_current
 from jingwei.client.transport import Transport
 from jingwei.core.errors import NoWorker, Refused, Unavailable
 from jingwei.core.report import CANCELLED, TurnReport, report_of
@@ -26,12 +27,16 @@ async def cancel_task(
             ) from None
         raise
 
+    if not had_run and (forgotten := await _run_that_the_journal_lacks(transport, journal, session)):
+        had_run = True
+        await accept(forgotten)
+
     report = await journal.transact(session, standing.latest_if_any, "read")
     if report is None:  # The run had not opened its Turn, or its journal is gone.
         if run := await transport.last_run(session) if had_run else None:
             return report_of(session, run.turn_id, run.agent, CANCELLED)
         raise standing.unknown_session(session)
-    if report.status in ("running", "waiting") and not await transport.is_open(session):
+    if (report.status in ("running", "waiting") or report.resumable) and not await transport.is_open(session):
         close = partial(standing.close_abandoned, turn=report.turn_id, ending=CANCELLED)
         await journal.transact(session, close, "durable")
         return await journal.transact(session, standing.latest, "read")
@@ -40,3 +45,13 @@ async def cancel_task(
             "ended", f"Session {session!r} has nothing to cancel: its last Turn is {report.status}."
         )
     return report
+
+
+async def _run_that_the_journal_lacks(transport: Transport, journal: Journal, session: str) -> str | None:
+    """After a restore, a cancel is how the host says that it has checked what such a run did."""
+    last = await transport.last_run(session)
+    try:
+        await check_journal_is_current(journal, session, last)
+    except Refused as refusal:
+        return last.run_id if last and refusal.reason == "journal_behind" else None
+    return None

@@ -41,12 +41,13 @@ async def last_run_in(
         ended = await report_in(last, codec)
     except Refused:
         return None
-    journal, seen = given.journal, 0
+    journal, seen = given.journal, given.seen
     for payload in _results_of_work(events):
         result = json.loads((await _decoded(payload, codec)).data)
         journal, seen = journal or result.get("journal"), max(seen, result.get("seen", 0))
     closed = ended if ended and ended.is_recorded else given.report
     return LastRun(
+        run_id=started.original_execution_run_id,
         agent=names.agent_of(started.task_queue.name),
         turn_id=given.turn_id(session, started.first_execution_run_id),
         is_open=not any(last.HasField(f"workflow_execution_{how}_event_attributes") for how in _CLOSINGS),  # type: ignore[arg-type]

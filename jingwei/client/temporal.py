@@ -56,12 +56,14 @@ class TemporalTransport:
         self.early_reports = EarlyReports()
         self._starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
-    async def start(self, agent: str, session: str, start: Start) -> Run:
+    async def start(self, agent: str, session: str, start: Start, seen: int) -> Run:
         if self.exclusive and agent not in self.local_agents:
             raise NoWorker(
                 f"There is no agent {agent!r}. The agents here are: {', '.join(self.local_agents)}."
             )
-        return await self._launch(agent, session, TurnInput(**vars(start), journal=self._journal.id))
+        return await self._launch(
+            agent, session, TurnInput(**vars(start), journal=self._journal.id, seen=seen)
+        )
 
     async def answer(self, agent: str, session: str, answer: Answer) -> Run:
         await self._require_worker(agent, "The answer was not sent.")
@@ -90,9 +92,11 @@ class TemporalTransport:
                 raise
         return self._run(agent, session, names.next_turn(answer.to), unpack(Receipt, raw).run_id)
 
-    async def revive(self, agent: str, session: str, answer: Answer) -> Run:
+    async def revive(self, agent: str, session: str, answer: Answer, seen: int) -> Run:
         try:
-            return await self._launch(agent, session, TurnInput(answer=answer, journal=self._journal.id))
+            return await self._launch(
+                agent, session, TurnInput(answer=answer, journal=self._journal.id, seen=seen)
+            )
         except AlreadyOpen:
             raise stale(answer) from None
 

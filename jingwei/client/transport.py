@@ -33,6 +33,7 @@ class Run:
 class LastRun:
     """What Temporal remembers of a Session, to hold against the journal."""
 
+    run_id: str
     agent: str
     turn_id: str
     is_open: bool
@@ -45,12 +46,13 @@ class LastRun:
 
 
 class Transport(Protocol):
-    async def start(self, agent: str, session: str, start: Start) -> Run: ...
+    async def start(self, agent: str, session: str, start: Start, seen: int) -> Run:
+        """`seen` is the Session's last record."""
 
     async def answer(self, agent: str, session: str, answer: Answer) -> Run:
         """Give it to the run that is parked, or raise `NoRun`."""
 
-    async def revive(self, agent: str, session: str, answer: Answer) -> Run:
+    async def revive(self, agent: str, session: str, answer: Answer, seen: int) -> Run:
         """Go on from the journal in a new run: after a stop, or when the parked run is gone."""
 
     async def cancel(self, session: str, *, force: bool, before: Callable[[str], Awaitable[object]]) -> bool:

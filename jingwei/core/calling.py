@@ -52,12 +52,17 @@ class Caller:
             arguments=call.arguments,
             effect=plan.effect,
             by_model=by_model,
+            repeats_within="" if by_model else self._nearest_choice_of_a_model(key),
             confidence=call.confidence,
         )
         used = await attempts.use_tool(self._run, plan, work)
         if used.sub_agent and plan.agent:
             return await self._delegate(plan, plan.agent, used.sub_agent, work)
         return used
+
+    def _nearest_choice_of_a_model(self, key: str) -> str:
+        above = (scope for scope in self._run.called_by_a_model if keys.is_within(key, scope))
+        return max(above, key=len, default="")
 
     def _batches(self, calls: dict[str, CallTool]) -> Iterator[dict[str, CallTool]]:
         reads: dict[str, CallTool] = {}
@@ -85,6 +90,8 @@ class Caller:
 
     async def _delegate(self, plan: ToolPlan, agent: str, start: Frame, work: UseTool) -> Used:
         run = self._run
+        if work.by_model:
+            run.called_by_a_model.add(work.key)
         frame = run.frames.setdefault(work.key, start)
         ceiling = self._ceiling.capped(run.plans[agent].budget, above=frame.baseline + run.ledger.granted)
         try:

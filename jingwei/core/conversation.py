@@ -19,6 +19,7 @@ SHOWN_KINDS = (
     *(kinds.Spoke, kinds.ModelResponse, kinds.TurnClosed, kinds.Approval, kinds.Review),
     *(kinds.ToolCall, kinds.ToolExit, kinds.ToolResult, kinds.ToolFailure, kinds.ToolSkipped),
 )
+_TELL_OF_AN_EFFECT = (kinds.ToolCall, kinds.ToolExit, kinds.ToolResult, kinds.ToolFailure, kinds.Review)
 
 
 @dataclass
@@ -54,8 +55,9 @@ class Conversation:
         elif is_a(record, kinds.Review):
             if not record.data.executed:  # Otherwise the stated result follows.
                 self._end(record, "not_run", accounts.FOUND_NOT_EXECUTED)
+                self._add_effect_within(record)
         elif record.scope != self._scope:
-            return
+            self._add_effect_within(record)
         elif is_a(record, kinds.Spoke):
             self._add_speech(record)
         elif not self.tasks:
@@ -109,10 +111,32 @@ class Conversation:
         approval, key = record.data, keys.place_of(record.key).operation
         if approval.approved:
             return
+        if key not in self._calls and keys.scope_of(key) == self._scope and self.tasks:  # a custom agent's
+            self._add_step(record, [Call(key, approval.tool, approval.arguments or {})])
         asked = [call for call in self._calls if keys.is_within(key, call)]
         if asked and not approval.go_on:
             self._end_call(asked[0], "denied", accounts.denial_within(approval.tool, approval.remark))
         self._end(record, "denied", accounts.denial(approval.remark))
+
+    def _add_effect_within(self, record: Record) -> None:
+        if not isinstance(record.data, _TELL_OF_AN_EFFECT):
+            return
+        key = asked = keys.place_of(record.key).operation
+        while (asked := keys.scope_of(asked)) and asked not in self._calls:
+            pass
+        if not asked:
+            return
+        step, call = self._calls[asked]
+        match data := record.data:
+            case kinds.ToolCall() if data.effect != "read_only":
+                call.effects_within[key] = Call(key, data.tool, data.arguments, end="unknown")
+            case kinds.ToolResult() | kinds.ToolFailure(cause="unusable_result") if (
+                key in call.effects_within
+            ):
+                call.effects_within[key].end = "returned"
+            case kinds.Review() | kinds.ToolExit(started=False) | kinds.ToolFailure(cause="tool_error"):
+                call.effects_within.pop(key, None)
+        self._on_change(step)
 
     def _add_progress(self, record: Record) -> None:
         key = keys.place_of(record.key).operation

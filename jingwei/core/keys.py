@@ -39,6 +39,10 @@ def is_within(operation: str, call: str) -> bool:
     return operation.startswith(f"{call}.")
 
 
+def scope_of(operation: str) -> str:
+    return operation.rpartition(".")[0]
+
+
 def step_of(operation: str) -> str:
     """Its number, for people to read."""
     return operation.partition("/")[2]

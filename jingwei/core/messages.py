@@ -73,6 +73,8 @@ class Call:
     claimed: bool = False
     edited: bool = False
     """A person changed the model's arguments, and `arguments` is what really ran."""
+    effects_within: dict[str, "Call"] = field(default_factory=dict)
+    """For a sub-agent, its calls that may have changed something. They are shown if it has no answer."""
 
 
 @dataclass(kw_only=True)

@@ -177,6 +177,7 @@ class ModelRequest(Body):
     prompt: str | None = Field(default=None, repr=False)
     state: str | None = None
     reserved: Reservation
+    nonce: str = ""
     worker: str = ""
     machine: str | None = None
     pid: int = 0
@@ -249,6 +250,8 @@ class Approval(Body):
     """Of the tool and of the arguments that the decision covers."""
     arguments: JsonObject | None = Field(default=None, repr=False)
     edited: bool = False
+    repeat: bool = False
+    """The call was shown as a repeat."""
     go_on: bool = False
     by: str | None = None
     remark: str | None = Field(default=None, repr=False)
@@ -265,6 +268,8 @@ class ToolCall(Body):
     edited: bool = False
     fingerprint: str | None = None
     """Of a write as it runs, with its defaults, to know a repeat of it."""
+    meaning: str | None = None
+    """The same, of the values that the tool's function gets."""
     effect: Effect
     active_seconds: float = 0
     delegated: bool = False

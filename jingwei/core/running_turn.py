@@ -35,6 +35,8 @@ class RunningTurn:
         """The scope of the agent whose question ends the Turn."""
         self.fallback_in_use: Counter[str] = Counter()
         """By agent. A model that has failed is not asked first again in this Turn."""
+        self.called_by_a_model: set[str] = set()
+        """The scopes of sub-agents that a model chose to call."""
         self._resumed_after = opened.after
 
     def halt(self, ending: Ending) -> NoReturn:

@@ -104,6 +104,8 @@ class Open(Work[Opened]):
     """By the clock that set the wait's expiry."""
     parked_after: str | None = None
     """A Turn that Temporal knows to have closed."""
+    only_if_open: bool = False
+    """Open nothing, but go on with the Turn if an earlier attempt did open it."""
 
 
 class Closed(Outcome):
@@ -231,6 +233,8 @@ class UseTool(ChargedWork[Used]):
     effect: Effect = "write"
     by_model: bool = True
     """False for a custom agent's own call, which gets the result and may repeat a write."""
+    repeats_within: str = ""
+    """If a model called that agent, it may repeat only the writes that were made within that call."""
     confidence: float | None = None
     last_try: bool = False
     heard_at: float | None = None

@@ -20,7 +20,7 @@ from typing import (
     runtime_checkable,
 )
 
-from jingwei.core.data import MIB, JsonObject, digest
+from jingwei.core.data import MIB, Json, JsonObject, digest
 from jingwei.core.errors import ConfigError
 from jingwei.core.generation import ToolDefinition
 from jingwei.core.plans import Effect
@@ -28,6 +28,7 @@ from jingwei.core.schema import compile_schema
 from jingwei.core.sources import sources_in, without_sources
 from jingwei.host.calling import Uncancellable, innermost, is_async
 from jingwei.host.hook_arguments import hook_arguments
+from jingwei.host.meaning import one_spelling
 from jingwei.host.results import encode_result
 from jingwei.host.signatures import Signature, ToolContext, TypedSignature
 from jingwei.host.tool_body import run_body
@@ -127,6 +128,13 @@ class Tool:
 
     def hook_arguments(self, arguments: JsonObject) -> JsonObject:
         return hook_arguments(self._signature, self.parameters, arguments)
+
+    def meaning(self, arguments: JsonObject) -> Json:
+        """The same for arguments that would give the function equal values. None if that cannot be told."""
+        try:
+            return one_spelling(self._signature.typed(arguments))
+        except Exception:  # A validator's fault shows when the tool runs.
+            return None
 
     def start(self, arguments: JsonObject, context: ToolContext) -> asyncio.Future[Any]:
         """Start the body. The future is done only once the body has exited.

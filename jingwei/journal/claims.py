@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jingwei.core import keys
 from jingwei.core import records as kinds
 from jingwei.core.budget import TOOL_CALL, Usage, shortfall
-from jingwei.core.data import JsonObject, digest
+from jingwei.core.data import Json, JsonObject, digest
 from jingwei.core.messages import Said
 from jingwei.core.plans import Effect
 from jingwei.core.report import Halt, exhausted
@@ -35,6 +35,8 @@ class Intent:
     arguments: JsonObject
     """The agent's, or a person's edit of them."""
     with_defaults: JsonObject
+    meaning: Json
+    """See `Tool.meaning`."""
     edited: bool
     effect: Effect
     needs_approval: bool
@@ -47,20 +49,24 @@ def claim(log: SessionLog, work: UseTool, attempt: int, intent: Intent, claimant
     """Take an attempt that has not begun and return None, or say why its body must not start."""
     turn = work.at.turn
     log.require(turn)
-    approvals, fingerprint, is_repeat = calls.approvals_of(log, work.key), None, False
+    approvals, is_repeat = calls.approvals_of(log, work.key), False
+    fingerprint = meaning = None
     if intent.effect == "write":
         if held_up := _behind_unknown(log, work, intent):
             return held_up
         fingerprint = _fingerprint(work.tool, intent.with_defaults)
-        is_repeat = not intent.may_repeat and _was_made(log, work, intent, fingerprint)
-        if is_repeat and not approvals and fingerprint not in log.memory.repeats_refused:
+        meaning = None if intent.meaning is None else _fingerprint(work.tool, intent.meaning)
+        spellings = {fingerprint, meaning or fingerprint, digest(work.tool, intent.arguments)}
+        is_repeat = not intent.may_repeat and _was_made(log, work, spellings)
+        if is_repeat and work.by_model and not approvals and spellings.isdisjoint(log.memory.repeats_refused):
             told = kinds.ToolSkipped(
                 tool=work.tool, arguments=work.arguments, cause="repeat", fingerprint=fingerprint
             )
             return _skip(log, work, told)
 
     # An approval covers the call as it was shown. If that has changed, the person is asked again.
-    is_approved = bool(approvals) and approvals[-1].digest == digest(work.tool, intent.with_defaults)
+    is_as_shown = bool(approvals) and approvals[-1].digest == digest(work.tool, intent.with_defaults)
+    is_approved = is_as_shown and (approvals[-1].repeat or not is_repeat)
     if (intent.needs_approval or is_repeat or approvals) and not is_approved:
         held = Held(
             tool=work.tool,
@@ -86,6 +92,7 @@ def claim(log: SessionLog, work: UseTool, attempt: int, intent: Intent, claimant
         arguments=intent.arguments,
         edited=intent.edited,
         fingerprint=fingerprint,
+        meaning=meaning,
         effect=intent.effect,
         active_seconds=work.active_seconds,
         delegated=intent.delegated,
@@ -126,7 +133,7 @@ def _skip(log: SessionLog, work: UseTool, skipped: kinds.ToolSkipped) -> Used:
     return used
 
 
-def _fingerprint(tool: str, arguments: JsonObject) -> str:
+def _fingerprint(tool: str, arguments: Json) -> str:
     """5 and 5.0 are the same amount."""
 
     def number(text: str) -> float:
@@ -135,11 +142,14 @@ def _fingerprint(tool: str, arguments: JsonObject) -> str:
     return digest(tool, json.loads(json.dumps(arguments), parse_float=number))
 
 
-def _was_made(log: SessionLog, work: UseTool, intent: Intent, fingerprint: str) -> bool:
+def _was_made(log: SessionLog, work: UseTool, spellings: set[str]) -> bool:
     """Whether the same write did or may have taken effect since the Session last completed a Task."""
-    writes = log.memory.writes
-    claims = (*writes.get(fingerprint, ()), *writes.get(digest(work.tool, intent.arguments), ()))
+    if not (work.by_model or work.repeats_within):  # The host's own code asks for it.
+        return False
+    claims = {key for spelling in spellings for key in log.memory.writes.get(spelling, ())}
     others = (key for key in claims if keys.place_of(key).operation != work.key)
+    if work.repeats_within:
+        others = (key for key in others if not keys.is_within(key, work.repeats_within))
     return any(calls.may_have_taken_effect(log, key) for key in others)
 
 

@@ -41,7 +41,7 @@ def close_turn(
 ) -> TurnReport:
     """Close the Session's running Turn. `active_seconds` is the Task's, as its workflow has counted them."""
     head, turn = log.head, log.head.turn
-    if ending.status == "cancelled" or (head.cancelling and ending.can_go_on):
+    if ending.status == "cancelled" or (head.cancelling and ending.status != "completed"):
         ending, frames = _cancelled(log), {}
     elapsed = _elapsed(log)  # before the records below, which may be written long after the Turn died
     for key in log.tally.unanswered:

@@ -22,6 +22,11 @@ NEEDS_BODY = tuple(
 
 _BULKY = frozenset(body.kind for body in (kinds.Streamed, kinds.ToolContent, kinds.StoredImage))
 _KEPT_WHOLE = 24
+_BEGINS_WORK = frozenset(body.kind for body in (kinds.TurnOpened, kinds.ModelRequest, kinds.ToolCall))
+_ENDS_WORK = frozenset(
+    body.kind
+    for body in (kinds.Streamed, kinds.ModelResponse, kinds.ToolResult, kinds.ToolFailure, kinds.ToolExit)
+)
 
 
 @dataclass
@@ -37,6 +42,9 @@ class Tally:
     notices: tuple[Record, ...] = ()
     """Since the last Turn closed."""
     last_at: float = 0
+    """When the Task was last at work."""
+    is_reviewed: bool = False
+    """A review has come since then, so a result that follows is no work of the Task's."""
 
     def plus(self, records: Sequence[Record]) -> "Tally":
         if not records:
@@ -62,7 +70,10 @@ class Tally:
             self.notices, self.by_model = (), {}
         if names.task_of(record.turn) != self.task:
             return
-        self.last_at = record.at
+        if kind in _BEGINS_WORK or kind == kinds.Review.kind:
+            self.is_reviewed = kind == kinds.Review.kind
+        if kind in _BEGINS_WORK or (kind in _ENDS_WORK and not self.is_reviewed):
+            self.last_at = record.at
         if record.charge is not NOTHING:
             model = record.model or ""
             self.spent += record.charge
@@ -139,7 +150,7 @@ class SessionMemory:
         if is_a(record, kinds.ToolCall) and record.data.effect == "write":
             claim = record.data
             as_asked = None if claim.edited else claim.digest  # A deploy may change the defaults.
-            for fingerprint in {claim.fingerprint, as_asked}:
+            for fingerprint in {claim.fingerprint, claim.meaning, as_asked}:
                 if fingerprint:
                     self.writes[fingerprint].append(record.key)
         elif is_a(record, kinds.ToolSkipped) and record.data.fingerprint:

@@ -68,6 +68,8 @@ def open_turn(log: SessionLog, work: Open, allowance: Allowance, edit: JsonObjec
     turn_for_request(log, work.at.agent, cause)
     if recorded := log.find(keys.opened(turn), kinds.TurnOpened):
         return _open_again(log, work, recorded)
+    if work.only_if_open:
+        raise Refused("not_open", "The Turn was not opened.")
     if work.parked_after and not log.has(keys.closed(work.parked_after)):
         raise Refused("journal_behind", JOURNAL_BEHIND.message or "")
 
@@ -167,7 +169,7 @@ def _continue_task(
     before = log.read(keys.opened(answer.to), kinds.TurnOpened).data
     closed = log.read(keys.closed(answer.to), kinds.TurnClosed).data
     pending, too_late = closed.report.pending, False
-    if not (pending and answer.kind in ENDS_ANY_WAIT):
+    if not ((pending or closed.report.resumable) and answer.kind in ENDS_ANY_WAIT):
         admit(closed.report, answer)
         if head.cancelling or (pending and has_expired(pending, work.now)):
             answer, too_late = Answer(to=answer.to, kind="cancel" if head.cancelling else "expire"), True
@@ -263,13 +265,14 @@ def _record_approval(
     call, approved = pending.call_key or "", answer.kind == "approve"
     earlier = calls.approvals_of(log, call)
     covered = pending.arguments if edit is None else edit
-    is_edited = covered != pending.arguments
+    is_edited = digest(covered) != digest(pending.arguments)
     approval = kinds.Approval(
         tool=pending.tool or "",
         approved=approved,
         digest=digest(pending.tool, covered),
         arguments=covered,
         edited=is_edited or any(before.edited for before in earlier),
+        repeat=pending.repeat,
         go_on=answer.go_on,
         by=answer.by,
         remark=answer.text,

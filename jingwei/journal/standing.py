@@ -4,7 +4,7 @@ from jingwei.core import keys, names
 from jingwei.core import records as kinds
 from jingwei.core.answers import Answer
 from jingwei.core.errors import Refused
-from jingwei.core.report import CANCELLED, TERMINATED, Ending, Pending, TurnReport
+from jingwei.core.report import CANCELLED, RESUMABLE, TERMINATED, Ending, Pending, TurnReport
 from jingwei.core.turn_states import ENDS_ANY_WAIT
 from jingwei.core.work import Address, Open
 from jingwei.journal import calls, closing, opening, outcomes
@@ -119,10 +119,10 @@ def request_cancel(log: SessionLog, by: str | None, run_id: str | None = None) -
 
 
 def close_abandoned(log: SessionLog, turn: str, ending: Ending) -> None:
-    """End a Turn that has no run left to do it. A cancel also ends its wait."""
+    """End a Turn that has no run left to do it. A cancel also ends a Task that could go on."""
     if log.head.turn != turn:
         return
-    if log.head.state == "waiting" and ending == CANCELLED:
+    if ending == CANCELLED and (log.head.state == "waiting" or log.head.detail in RESUMABLE):
         at = Address(session=log.session, turn=names.next_turn(turn), agent=log.head.agent)
         limits = log.read(keys.opened(turn), kinds.TurnOpened).data.limits
         opening.open_turn(log, Open(at=at, cause=Answer(to=turn, kind="cancel")), opening.Allowance(limits))

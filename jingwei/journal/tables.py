@@ -72,6 +72,7 @@ MIGRATIONS = (
             active_seconds DOUBLE PRECISION NOT NULL, cost DOUBLE PRECISION NOT NULL,
             cached_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL, unknown_usage BIGINT NOT NULL,
             PRIMARY KEY (session, turn, model))""",
+        "CREATE TABLE jingwei_deleted (name_digest TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
     ),
 )
 """Entry N takes the tables from version N to N + 1. A released entry is never edited."""

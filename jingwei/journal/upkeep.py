@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from itertools import islice
 
-from jingwei.core.data import JsonObject
+from jingwei.core.data import JsonObject, digest
 from jingwei.core.errors import Refused
 from jingwei.core.records import VERSION, Record
 from jingwei.journal.journal import Journal
@@ -15,6 +15,8 @@ from jingwei.journal.standing import is_idle, unknown_session
 from jingwei.journal.tables import SESSION_TABLES
 
 _BATCH = 256
+_LONGEST_RETENTION = 90 * 86400
+"""Seconds for which Temporal may still have a deleted Session's runs."""
 
 
 async def _give_way() -> None:
@@ -58,6 +60,8 @@ async def prune(journal: Journal, older_than: float) -> list[str]:
     if not older_than >= 0:
         raise Refused("invalid", "The age must be zero or more seconds.")
     cutoff, deleted = time.time() - older_than, []
+    forget = "DELETE FROM jingwei_deleted WHERE at < ?"
+    await journal.database.transact(lambda sql: sql(forget, time.time() - _LONGEST_RETENTION), "write")
     query = "SELECT id FROM jingwei_sessions WHERE updated < ?"
     for (session,) in await journal.database.transact(lambda sql: sql(query, cutoff), "read"):
         await _give_way()
@@ -80,3 +84,13 @@ def _delete(log: SessionLog, *, idle_since: float | None = None) -> None:
         raise Refused("busy", f"Session {log.session!r} has been used since.")
     for table, column in SESSION_TABLES.items():
         log.execute(f"DELETE FROM {table} WHERE {column} = ?", log.session)
+    log.execute(
+        "INSERT INTO jingwei_deleted VALUES (?, ?) ON CONFLICT (name_digest) DO UPDATE SET at = excluded.at",
+        digest(log.session),
+        time.time(),
+    )
+
+
+def was_deleted(log: SessionLog) -> bool:
+    """Tells a Session that the host deleted from one that a restored journal has never heard of."""
+    return bool(log.query("SELECT 1 FROM jingwei_deleted WHERE name_digest = ?", digest(log.session)))

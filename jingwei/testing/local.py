@@ -72,7 +72,7 @@ class _InProcess:
         self._answered: dict[str, asyncio.Future[None]] = {}
         self._beside_waits: set[asyncio.Task[None]] = set()
 
-    async def start(self, agent: str, session: str, start: Start) -> Run:
+    async def start(self, agent: str, session: str, start: Start, seen: int) -> Run:
         if agent not in self.services.agents:
             raise NoWorker(
                 f"There is no agent {agent!r}. The agents here are: {', '.join(self.services.agents)}."
@@ -89,7 +89,8 @@ class _InProcess:
             Address(session=session, turn=names.next_turn(answer.to), agent=agent), answer
         )
 
-    revive = answer
+    async def revive(self, agent: str, session: str, answer: Answer, seen: int) -> Run:
+        return await self.answer(agent, session, answer)
 
     async def cancel(self, session: str, *, force: bool, before: Callable[[str], Awaitable[object]]) -> bool:
         was_running = session in self._running

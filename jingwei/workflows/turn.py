@@ -31,7 +31,7 @@ from jingwei.core.report import (
     stopped,
 )
 from jingwei.core.runtime import Placement, perform_with_retries
-from jingwei.core.turn_states import stale
+from jingwei.core.turn_states import ENDS_ANY_WAIT, stale
 from jingwei.core.work import Address, Open, Opened, WriteNotes
 from jingwei.workflows import display
 from jingwei.workflows.admission import Admitted, AnswerAdmission
@@ -41,6 +41,7 @@ from jingwei.workflows.wire import Receipt, TurnInput, pack, unpack_input
 _NO_INPUT: Any = None
 _MOST_EVENTS_WHILE_PARKED = 2000
 _SECONDS_FOR_A_CANCEL_TO_ARRIVE = 2
+_LONGEST_PAUSE = 20
 
 
 # Only our own deterministic code and custom agents' functions run here, so there is no sandbox to pay for.
@@ -159,20 +160,31 @@ class TurnWorkflow:
             admitted.verdict.set_result(refusal)
             if refusal and admitted.by_signal:
                 admission.refuse(refusal)
+            if pending and _is_unsure(opened):
+                opened = await self._look_again(at, answer, opened)
 
             if opened.halt or opened.refusal:
                 if answer.kind == "cancel":
                     opened = Opened(halt=CANCELLED)
                 elif answer.kind == "expire":
                     opened = Opened(halt=opened.halt or stopped("expired", "Nobody answered in time."))
-                elif (
-                    pending and opened.halt != SUPERSEDED
-                ):  # An old run that was reset must not park for ever.
+                elif pending and opened.halt != SUPERSEDED:  # A reset, old run must not park for ever.
                     admission.reopen()
                     continue
             answered.set_result(None)
             workflow.set_current_details("")
             return at, opened, began
+
+    async def _look_again(self, at: Address, answer: Answer, failed: Opened) -> Opened:
+        """The journal failed, but may have opened the Turn first. Then only this run can take it further."""
+        pause = 1
+        while answer.kind not in ENDS_ANY_WAIT and not (self._runtime.cancelled or self._is_history_long()):
+            opened = await self._open(at, answer, only_if_open=True)
+            if not _is_unsure(opened):
+                return failed if opened.refusal else opened
+            await self._runtime.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        return failed
 
     async def _wait(self, pending: Pending) -> None:
         """Return once there is an answer, a cancel, or no time left."""
@@ -200,7 +212,7 @@ class TurnWorkflow:
     def _is_history_long(self) -> bool:
         return self._info.get_current_history_length() > _MOST_EVENTS_WHILE_PARKED
 
-    async def _open(self, at: Address, cause: Start | Answer) -> Opened:
+    async def _open(self, at: Address, cause: Start | Answer, *, only_if_open: bool = False) -> Opened:
         waited = self._input.report
         work = Open(
             at=at,
@@ -208,6 +220,7 @@ class TurnWorkflow:
             run_id=self._info.run_id,
             started=self._info.workflow_start_time.timestamp(),
             now=self._runtime.now(),
+            only_if_open=only_if_open,
             parked_after=waited.turn_id if waited else None,
         )
         # A local activity would start before history has committed which answer was admitted.
@@ -258,7 +271,15 @@ class TurnWorkflow:
         workflow.continue_as_new(pack(parked), memo=memo)
 
 
+def _is_unsure(opened: Opened) -> bool:
+    return opened.halt is not None and opened.halt.stop_reason == "record_failed"
+
+
 def _refusal(opened: Opened, answer: Answer) -> Refused | None:
+    if opened.halt and _is_unsure(opened):
+        return Refused(
+            "record_failed", f"{opened.halt.message} Use `show` to see whether the answer was taken."
+        )
     if opened.halt == SUPERSEDED:
         return stale(answer)
     if opened.halt:

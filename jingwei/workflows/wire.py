@@ -45,6 +45,8 @@ class TurnInput(Start):
 
     message: str = Field(default="", repr=False)
     journal: str | None = None
+    seen: int = 0
+    """The Session's last record when the run was started, to notice a journal that is later restored."""
     report: TurnReport | None = None
     answer: Answer | None = None
     cancel: bool = False

@@ -56,6 +56,63 @@ async def test_an_approval_in_a_restored_journal_is_refused_where_temporal_knows
     )
 
 
+async def test_a_run_that_recorded_nothing_does_not_hide_that_the_journal_is_behind(durable):
+    await durable.open(REFUND, "Refunded", durable.gate.before("Hello"))
+    waiting = await durable.run()
+    yesterday = back_up(durable)
+    await durable.client.approve(waiting)
+    await durable.start("Thanks.")
+    await durable.gate.reached()
+    await durable.workflow.terminate()
+    durable.gate.open()
+    await move(durable, store=yesterday)
+    with pytest.raises(Refused) as refusal:
+        await durable.client.approve(durable.name)
+    assert (refusal.value.reason, durable.effects) == ("journal_behind", ["refund 1"])
+
+
+async def test_a_restored_session_takes_no_message_until_the_host_cancels(durable):
+    await durable.open("Hello", call("pay", n=1), "Paid", "Welcome", "Back")
+    await durable.run("Hi")
+    yesterday = back_up(durable)
+    await durable.run("Pay.", request_id="first")
+    await durable.run("Thanks.")
+    await move(durable, store=yesterday)
+    for request_id in ("first", None):
+        with pytest.raises(Refused) as refusal:
+            await durable.run("Pay.", request_id=request_id)
+        assert refusal.value.reason == "journal_behind"
+    await durable.client.cancel(durable.name)
+    assert ((await durable.run("Hi again")).text, durable.effects) == ("Back", ["pay 1"])
+
+
+async def test_a_deleted_session_is_not_taken_for_a_restored_one(durable):
+    await durable.open(lambda request: "Done")
+    for _ in range(2):
+        assert (await durable.run(request_id="same")).text == "Done"
+        await durable.client.delete(durable.name)
+    assert len(durable.requests) == 2
+
+
+async def test_a_bad_edit_is_refused_when_the_parked_run_is_gone(durable):
+    await durable.open(REFUND, "Done")
+    waiting = await durable.run()
+    await durable.workflow.terminate()
+    with pytest.raises(Refused, match="do not fit"):
+        await durable.client.approve(waiting, arguments={"n": "x"})
+    assert ((await durable.client.approve(waiting)).text, durable.effects) == ("Done", ["refund 1"])
+
+
+async def test_waiting_for_a_reviewer_after_a_termination_is_not_active_time(durable):
+    await durable.open(call("slow", n=1), "Done")
+    await durable.start()
+    await durable.gate.reached()
+    await durable.workflow.terminate()
+    before = (await durable.client.report(durable.name)).usage.active_seconds
+    await durable.client.resolve(durable.name, executed="paid")
+    assert (await durable.client.report(durable.name)).usage.active_seconds == before
+
+
 async def test_a_restored_journal_that_is_not_behind_goes_on(durable):
     await durable.open(REFUND, "Done")
     waiting = await durable.run()

@@ -1,14 +1,18 @@
 """A model that asks for the same write again does not get it without a person's word."""
 
 import sys
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 import jingwei
 from jingwei import Agent, MCPServer, tool
 from jingwei.testing import ask, call
 from tests.promises.desk import ending
+from tests.promises.waiting import until
 
 PAY = call("pay", n=1)
 
@@ -153,3 +157,56 @@ async def test_an_mcp_write_that_gave_an_error_is_not_repeated_but_hinted_tools_
     )
     assert ending(await desk.run()) == "completed"
     assert effects.read_text().splitlines() == ["balance 1", "balance 1", "freeze 1", "freeze 1", "pay 1"]
+
+
+async def test_a_model_that_calls_a_custom_sub_agent_again_does_not_repeat_its_writes(desk):
+    async def clerk(turn):
+        return [(await turn.call("pay", n=1)).value for _ in range(2)]
+
+    desk.script(lambda request: call("clerk", message="Pay both halves."))
+    await desk.open(tools=[Agent("clerk", model=desk.model, tools=desk.usual_tools(), function=clerk)])
+    turn = await desk.run()
+    assert (turn.pending.tool, turn.pending.repeat, desk.effects) == ("pay", True, ["pay 1", "pay 1"])
+
+
+class Order(BaseModel):
+    amount: Decimal = Decimal(1)
+    notes: list[str] = Field(default_factory=list)
+    tags: set[str] = set()
+    due: datetime | None = None
+    card: SecretStr | None = None
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "effects"),
+    [
+        ({"amount": 19.9}, {"amount": "19.90"}, 1),
+        ({"amount": 20}, {"amount": "20.00"}, 1),
+        ({}, {"notes": []}, 1),
+        ({"tags": ["a", "b"]}, {"tags": ["b", "a"]}, 1),
+        ({"due": "2030-01-01T08:00:00+08:00"}, {"due": "2030-01-01T00:00:00Z"}, 1),
+        ({"amount": "1" + "0" * 40}, {"amount": "1" + "0" * 39 + "1"}, 2),
+        ({"card": "4242"}, {"card": "5555"}, 2),
+    ],
+)
+async def test_a_repeat_is_known_by_the_values_that_the_tool_would_get(desk, first, second, effects):
+    @tool
+    def send(order: Order) -> int:
+        desk.effects.append(order)
+        return len(desk.effects)
+
+    await desk.open(call(send, order=first), call(send, order=second), "Done", tools=[send])
+    assert ((await desk.run()).text, len(desk.effects)) == ("Done", effects)
+
+
+async def test_an_approval_is_asked_for_again_if_its_call_has_since_become_a_repeat(desk):
+    refund = desk.tool("refund", lambda n: desk.gate.hold("paid"), approval=True, timeout=0.2)
+    await desk.open(call("refund", n=1), call("refund", n=1), "Done", tools=[refund])
+    await desk.client.approve(await desk.run())
+    await desk.client.cancel(desk.name)
+    await desk.client.resolve(desk.name, not_executed=True)
+    first = await desk.run("Try again.")
+    desk.gate.open()
+    await until(lambda: desk.records("tool_result"))
+    second = await desk.client.approve(first)
+    assert (first.pending.repeat, second.pending.repeat, desk.effects) == (False, True, ["refund 1"])

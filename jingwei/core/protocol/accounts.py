@@ -4,7 +4,7 @@ A model that sees a request and no trace of its call makes the call again. So ea
 whether anything happened. None quotes an exception, whose text may hold secrets.
 """
 
-from jingwei.core.data import dumps
+from jingwei.core.data import JsonObject, dumps
 
 NOT_RUN = "This call was not run."
 UNKNOWN = "It is not known whether this call took effect. A person must check. Do not make it again."
@@ -24,13 +24,22 @@ NOTED = "Noted."
 
 
 def denial(reason: str | None) -> str:
-    because = f" Their reason: {dumps(reason)}" if reason else ""
-    return f"A person denied this call, and it was not run.{because}"
+    return f"A person denied this call, and it was not run.{_because(reason)}"
 
 
 def denial_within(tool: str, reason: str | None) -> str:
     """For the call to a sub-agent, one of whose own calls was denied."""
-    return f"It stopped at its call to {tool}. {denial(reason)}"
+    return f"It stopped at its call to {tool}, which was not run: a person denied it.{_because(reason)}"
+
+
+def _because(reason: str | None) -> str:
+    return f" Their reason: {dumps(reason)}" if reason else ""
+
+
+def effect_within(tool: str, arguments: JsonObject, *, is_certain: bool) -> str:
+    """For the call to a sub-agent that gave no answer."""
+    how = "That ran" if is_certain else "That may have taken effect"
+    return f"It had called {tool} with {dumps(arguments)}. {how}."
 
 
 def tool_error(message: str) -> str:

@@ -120,7 +120,11 @@ def _outcome(call: Call, detail: Detail) -> str:
     if call.exchange:
         outcome = wording.result(call.name, _result(call.exchange, detail))
     else:
-        outcome = f"Result of {call.name}: {call.account}"
+        effects = (
+            accounts.effect_within(made.name, made.arguments, is_certain=made.end == "returned")
+            for made in call.effects_within.values()
+        )
+        outcome = " ".join((f"Result of {call.name}: {call.account}", *effects))
     return f"{outcome} {accounts.EDITED}" if call.edited else outcome
 
 
