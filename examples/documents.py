@@ -67,9 +67,7 @@ def open_document(name: str) -> str:
 
 librarian = Agent(
     "librarian",
-    model=Model.ollama(
-        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
-    ),
+    model=Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL")),
     instructions="Answer from the documents, and name the one that you used. Search first.",
     tools=[search, list_documents, open_document, read_result],
     max_steps=16,

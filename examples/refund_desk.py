@@ -99,9 +99,7 @@ def matches_the_books(claim: Claim) -> Verified | Rejected:
 
 refunds = Agent(
     "refunds",
-    model=Model.ollama(
-        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
-    ),
+    model=Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL")),
     instructions="You work at a shop's refund desk. Look the order up first, then refund what is owed.",
     tools=[find_order, refund],
     output=Outcome,

@@ -57,9 +57,7 @@ async def sort_and_file(turn: Turn) -> Filed:
 
 triage = Agent(
     "triage",
-    model=Model.ollama(
-        os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
-    ),
+    model=Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL")),
     instructions="You sort a software company's incoming mail.",
     tools=[file_ticket],
     function=sort_and_file,

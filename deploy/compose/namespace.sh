@@ -20,6 +20,6 @@ create_namespace() {
 }
 
 patiently create_namespace
-for name in JingweiAgent JingweiTask JingweiState JingweiStopReason; do
+for name in JingweiAgent JingweiTask JingweiState JingweiStopReason JingweiWait JingweiTool; do
     patiently temporal operator search-attribute create --namespace "$namespace" --name $name --type Keyword
 done

@@ -26,9 +26,7 @@ def refund(order_id: str, cents: int, context: ToolContext) -> str:
     return f"Refunded {cents} cents on order {order_id} to account {context.values['account']}."
 
 
-model = Model.ollama(
-    os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"), max_output_tokens=2048
-)
+model = Model.ollama(os.environ.get("MODEL", "qwen3:1.7b"), base_url=os.environ.get("MODEL_URL"))
 support = Agent("support", model=model, instructions="Help with orders.", tools=[refund])
 
 # These stand in for your own users and their login sessions.

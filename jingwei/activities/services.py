@@ -12,7 +12,7 @@ from jingwei.activities.session_cache import SessionCache
 from jingwei.core.budget import Budget
 from jingwei.core.errors import ConfigError
 from jingwei.core.report import Ending, Halt, TurnReport, stopped
-from jingwei.core.work import UseTool, Work
+from jingwei.core.work import ChargedWork, Work
 from jingwei.host.agent import Agent, family
 from jingwei.host.tools import Tool, Toolset
 from jingwei.journal.journal import Journal
@@ -28,7 +28,7 @@ _BACKGROUND_GRACE_SECONDS = 5
 class Orchestrator(Protocol):
     """What activities need of whatever runs their Turns: Temporal, or one process in a test."""
 
-    async def check_run(self, work: UseTool, within: float) -> Ending | None:
+    async def check_run(self, work: ChargedWork[Any], within: float) -> Ending | None:
         """Whether the run was cancelled or ended from outside, as of at most `within` seconds ago.
 
         Raises `Unavailable` if that cannot be found out.

@@ -64,6 +64,8 @@ class ChargedWork(Work[OutcomeT]):
     attempt: int = 1
     ceiling: Usage = DEFAULT_CEILING
     active_seconds: float = 0
+    heard_at: float | None = None
+    """When the run last heard from Temporal, by this process's monotonic clock. For local activities only."""
 
 
 # Opening and closing
@@ -237,8 +239,6 @@ class UseTool(ChargedWork[Used]):
     """If a model called that agent, it may repeat only the writes that were made within that call."""
     confidence: float | None = None
     last_try: bool = False
-    heard_at: float | None = None
-    """When the run last heard from Temporal, by this process's monotonic clock. For local activities only."""
 
 
 class Recover(UseTool):

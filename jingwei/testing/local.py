@@ -22,7 +22,7 @@ from jingwei.core.reminders import remind
 from jingwei.core.report import Pending, TurnReport, report_of, stopped
 from jingwei.core.runtime import AgentFunction, Lost, Placement
 from jingwei.core.turn_states import stale
-from jingwei.core.work import Address, Open, Opened, OutcomeT, UseTool, Work
+from jingwei.core.work import Address, ChargedWork, Open, Opened, OutcomeT, Work
 from jingwei.host.agent import Agent
 from jingwei.journal.journal import Journal
 
@@ -115,7 +115,7 @@ class _InProcess:
     async def erase(self, session: str) -> None:
         """Nothing but the journal remembers a Turn."""
 
-    async def check_run(self, work: UseTool, within: float) -> None:
+    async def check_run(self, work: ChargedWork[Any], within: float) -> None:
         """Nothing but the client can end a Turn, and it does so through the journal."""
 
     async def end_review(self, session: str, turn: str) -> None:

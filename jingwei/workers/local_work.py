@@ -7,6 +7,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from jingwei.activities.dispatch import perform
 from jingwei.activities.services import Services
+from jingwei.core.errors import Unavailable
 from jingwei.core.work import Infer, Outcome, Work
 from jingwei.workflows.wire import DECLINED
 
@@ -24,13 +25,16 @@ class LocalWork:
         if not self._has_room(work):
             quiet = ApplicationErrorCategory.BENIGN
             raise ApplicationError("This worker cannot take it now.", type=DECLINED, category=quiet)
-        task = asyncio.current_task()
-        assert task is not None
-        self._inferring.add(task)
-        try:
-            return await perform(self._services, work)
-        finally:
-            self._inferring.discard(task)
+        inferring = asyncio.ensure_future(perform(self._services, work))
+        self._inferring.add(inferring)
+        inferring.add_done_callback(self._inferring.discard)
+        while not inferring.done():
+            try:
+                await asyncio.wait([inferring])
+            except asyncio.CancelledError:
+                if not await self._is_still_wanted(work):
+                    inferring.cancel()
+        return inferring.result()
 
     def wind_down(self) -> None:
         """Begin no more inference, and soon hand what is still running to another worker."""
@@ -40,6 +44,16 @@ class LocalWork:
     def _interrupt(self) -> None:
         for task in self._inferring:
             task.cancel()
+
+    async def _is_still_wanted(self, work: Infer) -> bool:
+        """The SDK also cancels it when a workflow task times out. The next task then waits for its response."""
+        services = self._services
+        if services.is_draining or any(member.plan.custom for member in services.agents.values()):
+            return False  # A custom agent may have given up on it, and nothing outside the run can tell.
+        try:
+            return await services.orchestrator.check_run(work, 0) is None
+        except Unavailable:
+            return True
 
     def _has_room(self, work: Infer) -> bool:
         compiled = self._services.agents.get(work.at.agent)

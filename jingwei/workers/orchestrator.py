@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
@@ -15,7 +16,7 @@ from jingwei.client.client import Client
 from jingwei.client.temporal import TemporalTransport
 from jingwei.core.errors import JingweiError, Unavailable
 from jingwei.core.report import CANCELLED, SUPERSEDED, Ending, TurnReport
-from jingwei.core.work import UseTool
+from jingwei.core.work import ChargedWork
 
 _MOST_RUNS = 2048
 _PATIENCE = timedelta(seconds=5)
@@ -26,7 +27,7 @@ class TemporalOrchestrator:
         self._client, self._transport, self._temporal = client, transport, transport.temporal
         self._heard_at: OrderedDict[str, float] = OrderedDict()
 
-    async def check_run(self, work: UseTool, within: float) -> Ending | None:
+    async def check_run(self, work: ChargedWork[Any], within: float) -> Ending | None:
         run_id = activity.info().workflow_run_id or ""
         heard_at = max(work.heard_at or -within, self._heard_at.get(run_id, -within))
         if time.monotonic() - heard_at < within:
