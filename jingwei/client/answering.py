@@ -51,6 +51,9 @@ async def send_answer(
         report, before = standing.latest(log), standing.answer_with_id(log, request_id)
         answer = valid(Answer, to=to or (before.to if before else report.turn_id), **fields)
         earlier = turn_for_request(log, report.agent, answer) if before else None
+        is_for_an_expiry = (report.turn_id, report.stop_reason) == (answer.to, "expired")
+        if not earlier and (is_for_an_expiry or standing.has_expired(log, answer.to)):
+            raise Refused("expired", "Nobody answered in time, so the Task has ended. Start a new one.")
         return report, answer, earlier, log.has(keys.opened(answer.to))
 
     while True:

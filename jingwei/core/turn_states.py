@@ -23,7 +23,6 @@ The client, the workflow and the journal all ask this table, in that order, so t
 refusal as early as possible. Only the journal's word is final: it opens the Turn in the same transaction.
 """
 
-from jingwei.core import names
 from jingwei.core.answers import Answer, AnswerKind
 from jingwei.core.errors import Refused
 from jingwei.core.report import TurnReport, WaitKind
@@ -50,8 +49,6 @@ def stale(answer: Answer) -> Refused:
 def admit(latest: TurnReport | None, answer: Answer) -> None:
     """Raise `Refused` unless a sender may give this answer to the latest Turn."""
     answer.check()
-    if latest and latest.stop_reason == "expired" and latest.task_id == names.task_of(answer.to):
-        raise Refused("expired", "Nobody answered in time, so the Task has ended. Start a new one.")
     if latest is None or answer.to != latest.turn_id:
         raise stale(answer)
     pending = latest.pending

@@ -77,6 +77,12 @@ def was_answered(log: SessionLog, pending: Pending) -> bool:
     )
 
 
+def has_expired(log: SessionLog, turn: str) -> bool:
+    """Whether the wait that this Turn ended in ran out of time."""
+    opened = log.find(keys.opened(names.next_turn(turn)), kinds.TurnOpened)
+    return opened is not None and opened.data.answer is not None and opened.data.answer.kind == "expire"
+
+
 def grant(log: SessionLog, granted: kinds.Grant, request_id: str) -> TurnReport:
     report, key = latest(log), keys.grant(request_id)
     if before := log.find(key, kinds.Grant):

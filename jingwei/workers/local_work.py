@@ -46,7 +46,7 @@ class LocalWork:
             task.cancel()
 
     async def _is_still_wanted(self, work: Infer) -> bool:
-        """The SDK also cancels it when a workflow task times out. The next task then waits for its response."""
+        """The SDK also cancels it when a workflow task times out. The next task waits for its response."""
         services = self._services
         if services.is_draining or any(member.plan.custom for member in services.agents.values()):
             return False  # A custom agent may have given up on it, and nothing outside the run can tell.

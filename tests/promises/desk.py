@@ -91,6 +91,12 @@ class Desk:
 
     async def signal(self, turn, **answer):
         """Answer with Temporal's own client, as a program in another language would."""
+
+        async def has_parked():
+            run = (await self.workflow.describe()).raw_info
+            return run.first_run_id != run.execution.run_id and turn.turn_id in str(run.memo)
+
+        await until(has_parked)
         await self.workflow.signal("answer", {"to": turn.turn_id, **answer})
 
     async def turn_after(self, turn):
