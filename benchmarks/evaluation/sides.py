@@ -31,6 +31,7 @@ SIDES: dict[str, Side] = {
     "jingwei": ours.attempt,
     "jingwei-native": partial(ours.attempt, native=True),
     "jingwei-from": partial(ours.attempt, sourced=True),
+    "jingwei-from-native": partial(ours.attempt, sourced=True, native=True),
     "from-no-narrowing": _sourced_with("jingwei.core.sources.Seen.is_premature", lambda *_: False),
     "from-no-remark": _sourced_with("jingwei.core.protocol.wording.AFTER_A_WRITE", ""),
 }
