@@ -20,6 +20,8 @@ PLAN = (
     Run(
         "SmolLM2-1.7B", (*BOTH, *TOLD_THE_SOURCES, "from-no-narrowing", "from-no-remark"), ["multi_step"], 40
     ),
+    Run("SmolLM3-3B", BOTH, bfcl.SETS, 6),
+    Run("SmolLM3-3B", (*TOLD_THE_SOURCES, "jingwei-from-native"), ["multi_step"], 20),
 )
 
 
