@@ -2,9 +2,8 @@
 
 import asyncio
 import sqlite3
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 
-import psutil
 import psycopg
 import pytest
 
@@ -140,24 +139,6 @@ async def test_a_waiting_approval_outlasts_a_wiped_temporal(new_durable, tmp_pat
         assert ((await desk.client.approve(waiting)).text, desk.effects) == ("Done", ["refund 1"])
 
 
-@contextmanager
-def frozen(url):
-    """Stop the test's own PostgreSQL server and its children, so that it neither answers nor hangs up."""
-    with psycopg.connect(url) as connection:
-        server = psutil.Process(connection.info.backend_pid).parent()
-    server.suspend()
-    processes = [server, *server.children()]
-    try:
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
-        yield
-    finally:
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.resume()
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_a_frozen_postgres_is_reported_and_the_task_goes_on_once_it_thaws(temporal):
@@ -166,7 +147,7 @@ async def test_a_frozen_postgres_is_reported_and_the_task_goes_on_once_it_thaws(
             await desk.open(desk.gate.before(call("pay", n=1)), lambda request: "Done")
             handle = await desk.start()
             await desk.gate.reached()
-            with frozen(postgres.url):
+            with postgres.frozen():
                 desk.gate.open()
                 report = asyncio.create_task(desk.client.report(desk.name))
                 result = asyncio.create_task(handle.result())
