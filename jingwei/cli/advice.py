@@ -24,6 +24,8 @@ def request(pending: "Pending") -> str:
             return pending.question or ""
         case "approval" if pending.repeat:
             return f"Approval needed for a repeat. This same call has been made, and would run again: {call}"
+        case "approval" if pending.confidence is not None:
+            return f"Approval needed (the model's confidence is {pending.confidence:.2f}): {call}"
         case "approval":
             return f"Approval needed: {call}"
         case "review":

@@ -59,7 +59,7 @@ def _from_file(path: Path) -> ModuleType:
     """As `python FILE` would run it, but under its own name, so that a `__main__` guard holds."""
     sys.path.insert(0, str(path.parent))
     name = f"{path.stem}_app" if path.stem in {*sys.modules, *sys.stdlib_module_names} else path.stem
-    loader = SourceFileLoader(name, str(path))
+    loader: Any = SourceFileLoader(name, str(path))
     spec = spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)
