@@ -90,7 +90,9 @@ class TemporalTransport:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     raise NoRun from None
                 raise
-        return self._run(agent, session, names.next_turn(answer.to), unpack(Receipt, raw).run_id)
+        # The receipt comes as a workflow task ends, which is too late to expect an early report.
+        run_id = unpack(Receipt, raw).run_id
+        return Run(names.next_turn(answer.to), partial(self._ended, agent, session, run_id))
 
     async def revive(self, agent: str, session: str, answer: Answer, seen: int) -> Run:
         try:
@@ -179,10 +181,7 @@ class TemporalTransport:
                 with suppress(RPCError):  # Leave no run behind to start by surprise.
                     await handle.terminate(reason="no worker")
                 raise await self._no_worker(agent, "The Turn was not started.")
-        return self._run(agent, session, given.turn_id(session, run_id), run_id)
-
-    def _run(self, agent: str, session: str, turn: str, run_id: str) -> Run:
-        ended = partial(self._ended, agent, session, run_id)
+        turn, ended = given.turn_id(session, run_id), partial(self._ended, agent, session, run_id)
         return Run(
             turn, self.early_reports.expect(session, turn, ended) if agent in self.local_agents else ended
         )

@@ -80,11 +80,9 @@ def described(hint: Any) -> str:
 def accept_typed_dicts(hint: Any, local_names: dict[str, Any] | None = None) -> None:
     """Let pydantic take each `typing.TypedDict` in `hint`, at any depth.
 
-    On Python 3.11 it takes only the `TypedDict` of typing_extensions. So each class is given pydantic's own
-    hook, which answers with a twin of that kind. The values are plain dicts either way.
+    On Python 3.11 it takes only the `TypedDict` of typing_extensions, and it never reads a field's plain
+    description. So each class is given pydantic's own hook, which answers with a twin that has both.
     """
-    if sys.version_info >= (3, 12):
-        return
     for record, fields in _records(hint, local_names or {}, set()):
         if typing.is_typeddict(record) and not hasattr(record, "__get_pydantic_core_schema__"):
             record.__get_pydantic_core_schema__ = _hook_for(_twin(record, fields))

@@ -35,7 +35,8 @@ class Setup:
     folder: Path
     model_url: str
     effect: str = "write"
-    tool_timeout: float = 120
+    tool_timeout: float = 60
+    """The default, with which a tool is a local activity. With more, it is a regular one."""
     tool_seconds: float = 0
     first_result: object = None
     """What a call's first attempt returns in place of its text."""

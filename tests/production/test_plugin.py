@@ -105,7 +105,7 @@ async def test_terminating_the_parent_lets_a_running_tool_finish(ticket, client,
         return "paid"
 
     async def told():
-        (run,) = await histories(client.transport.temporal, name)
+        run = await client.transport.temporal.get_workflow_handle(name).fetch_history()
         return any(e.HasField("workflow_execution_cancel_requested_event_attributes") for e in run.events)
 
     handle = await ticket(Agent(name, model=script(call(pay), "Done.").model(), tools=[pay]))
