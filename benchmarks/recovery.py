@@ -52,12 +52,12 @@ MEASURES = {
 }
 
 
-async def run(folder, trials):
+async def run(folder, trials, tool_timeout):
     """Return whether every trial met its target."""
     chance, met = random.Random(0), True
 
     async def trial(measure, point, signal, delay):
-        async with open_rig(server.address, folder) as rig:
+        async with open_rig(server.address, folder, tool_timeout=tool_timeout) as rig:
             return await measure(rig, point, signal, delay)
 
     async with dev_server(folder / "temporal") as server:
@@ -74,5 +74,10 @@ async def run(folder, trials):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=10, help="of each kind, run at once")
+    parser.add_argument(
+        "--tool-timeout", type=float, default=60, help="over 60 s, tools are regular activities"
+    )
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if asyncio.run(run(Path(scratch), parser.parse_args().trials)) else "A target was missed.")
+        is_met = asyncio.run(run(Path(scratch), options.trials, options.tool_timeout))
+        sys.exit(0 if is_met else "A target was missed.")

@@ -13,7 +13,7 @@ from jingwei.client.transport import NoRun, Run, Transport
 from jingwei.core import keys, names
 from jingwei.core.answers import Answer, Start
 from jingwei.core.data import explain
-from jingwei.core.errors import Refused
+from jingwei.core.errors import Refused, Unavailable
 from jingwei.core.report import TERMINATED, Pending, TurnReport
 from jingwei.core.turn_states import admit, stale
 from jingwei.journal import calls, standing
@@ -75,8 +75,13 @@ async def send_answer(
             return report.agent, await _deliver(transport, journal, report, answer)
         except Refused as refusal:
             # The run may still be parking, or the answer that beat this one may yet be refused.
-            if refusal.reason != "stale" or time.monotonic() - began > RACE_SECONDS:
+            if refusal.reason != "stale":
                 raise
+        if time.monotonic() - began > RACE_SECONDS:
+            raise Unavailable(
+                f"Turn {to} was still waiting, but its run has not taken the answer. "
+                "Its worker may be overloaded. Check with `show`, and send it again."
+            )
         if time.monotonic() - began > _SECONDS_TO_PARK:
             await check_journal_is_current(journal, session, await transport.last_run(session))
             await asyncio.sleep(0.5)

@@ -22,7 +22,7 @@ async def run(options, folder, store):
         if not cases:
             sys.exit(f"No case has {options.only!r} in its name. One name is {str(found[0][-1])!r}.")
         print(f"Running {len(cases)} cases, {options.at_once} at once, in {folder}", flush=True)
-        return await matrix.run_cases(*place, cases, options.at_once)
+        return await matrix.run_cases(*place, cases, options.at_once, tool_timeout=options.tool_timeout)
 
 
 def main():
@@ -31,6 +31,9 @@ def main():
     parser.add_argument("--signal", type=str.upper, choices=[sent.name for sent in matrix.SIGNALS])
     parser.add_argument("--only", default="", metavar="TEXT", help="only cases with TEXT in their name")
     parser.add_argument("--at-once", type=int, default=32, choices=range(1, 65), metavar="1..64")
+    parser.add_argument(
+        "--tool-timeout", type=float, default=60, help="over 60 s, tools are regular activities"
+    )
     options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="jingwei-crash-"))
     with Postgres() if options.postgres else nullcontext() as postgres:
         outcomes = asyncio.run(run(options, folder, postgres and postgres.new_database()))

@@ -32,8 +32,9 @@ class Outcome:
     repeats: int = 0
 
 
-def _open_rig(address, folder, store, effect):
-    return open_rig(address, folder, store, effect=effect, story=LONG_STORY if effect == "write" else STORY)
+def _open_rig(address, folder, store, effect, **setup):
+    story = LONG_STORY if effect == "write" else STORY
+    return open_rig(address, folder, store, effect=effect, story=story, **setup)
 
 
 async def discover(address, folder, store, effect, signals=(signal.SIGKILL,)):
@@ -57,8 +58,8 @@ async def discover(address, folder, store, effect, signals=(signal.SIGKILL,)):
     return [Case(effect, sent, point, kinds) for sent in signals for point, kinds in points]
 
 
-async def run_case(address, folder, store, case):
-    async with _open_rig(address, folder, store, case.effect) as rig:
+async def run_case(address, folder, store, case, **setup):
+    async with _open_rig(address, folder, store, case.effect, **setup) as rig:
         victim, orders = await rig.worker(Fault(case.point, case.signal)), orders_in(rig.story, "pay")
         async with asyncio.TaskGroup() as group:
             finishing = group.create_task(rig.finish(await rig.start()))
@@ -89,14 +90,14 @@ async def _replace(rig, victim, case, finishing):
         rig.thaw()
 
 
-async def run_cases(address, folder, store, cases, at_once=32):
+async def run_cases(address, folder, store, cases, at_once=32, **setup):
     """Recovery is mostly waiting for a timeout, so cases run side by side, each with an agent of its own."""
     slots = asyncio.Semaphore(at_once)
 
     async def run(case):
         async with slots:
             try:
-                return await run_case(address, folder, store, case)
+                return await run_case(address, folder, store, case, **setup)
             except Exception as error:
                 cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
                 return Outcome(case, repr(cause))
