@@ -27,6 +27,7 @@ def closed_port():
 
 
 async def start_raw(rig, *arguments, session=None):
+    await rig.client.transport.until_closed(rig.name)
     queue = f"jingwei.{rig.name}"
     return await rig.temporal.start_workflow(
         "JingweiTurn", args=arguments, id=session or rig.name, task_queue=queue
